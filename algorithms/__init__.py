@@ -1,0 +1,1 @@
+"""The built-in algorithms, one file each. A file added here needs no other edit."""

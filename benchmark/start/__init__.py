@@ -1,0 +1,1 @@
+"""The start checkpoint, which `rlzoo warmstart` remakes."""

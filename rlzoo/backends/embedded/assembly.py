@@ -1,0 +1,28 @@
+"""Puts the embedded sampler and learner together."""
+
+from dataclasses import replace
+
+from rlzoo.backends.embedded.learner import EmbeddedLearner
+from rlzoo.backends.embedded.loading import Loaded
+from rlzoo.backends.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.protocols import Backend
+from rlzoo.engine.settings import RunSettings, Track
+from rlzoo.errors import UserError
+
+
+def embedded_backend(loaded: Loaded, settings: RunSettings) -> Backend:
+    engine = settings.engine
+    if engine.replay != "off" and not loaded.model.experts:
+        raise UserError(
+            f"Routing replay needs a mixture of experts, but {settings.model.source} is dense, or routes in a way "
+            "that rlzoo cannot read. Set engine.replay to off."
+        )
+    learner = EmbeddedLearner(
+        loaded, settings.optimiser, settings.rollout, settings.model.trainable, engine.micro_batch_tokens
+    )
+    synced = [name for name, _ in learner.weights()]
+    return Backend(
+        sampler=EmbeddedSampler(loaded, settings.sampler, synced, engine.decode_tokens),
+        learner=learner,
+        evaluator=EmbeddedSampler(replace(loaded, weights=learner.current), Track(), (), engine.decode_tokens),
+    )

@@ -1,0 +1,160 @@
+"""The embedded learner: fp32 weights, AdamW, and micro-batches cut by a token budget."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from rlzoo.backends.embedded.loading import Loaded
+from rlzoo.backends.embedded.logprobs import token_scores
+from rlzoo.backends.embedded.model import Weights
+from rlzoo.engine.protocols import NamedTensors
+from rlzoo.engine.rollout import Experience, Rollout, Scores
+from rlzoo.engine.settings import OptimiserSettings, RolloutSettings
+from rlzoo.errors import UserError
+from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.batch import Batch
+
+
+def micro_batches(rollout: Rollout, budget: int) -> Iterator[slice]:
+    """Runs of rows whose padded size fits the budget. A longer row goes alone."""
+    start, longest = 0, 0
+    for row, length in enumerate((rollout.prompt_lengths + rollout.lengths).tolist()):
+        longest = max(longest, length)
+        if row > start and longest * (row + 1 - start) > budget:
+            yield slice(start, row)
+            start, longest = row, length
+    yield slice(start, len(rollout))
+
+
+def trainable_names(weights: Weights, patterns: tuple[str, ...]) -> list[str]:
+    for pattern in patterns or ("",):
+        if not any(fnmatchcase(name, pattern) for name in weights):
+            examples = ", ".join(list(weights)[-4:])
+            raise UserError(f"model.trainable: {pattern!r} matches no weight. Names look like: {examples}.")
+    return [name for name in weights if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+class EmbeddedLearner:
+    def __init__(
+        self,
+        loaded: Loaded,
+        optimiser: OptimiserSettings,
+        rollout: RolloutSettings,
+        trainable: tuple[str, ...] = ("*",),
+        micro_batch_tokens: int = 8192,
+        skip_zero_advantage: bool = True,
+    ) -> None:
+        self._model, self._base, self._device = loaded.model, loaded.weights, loaded.device
+        self._settings, self._sampling = optimiser, rollout
+        self._budget, self._skip = micro_batch_tokens, skip_zero_advantage
+        names = trainable_names(self._base, trainable)
+        # Weights and gradients are views of one tensor each, so clipping and AdamW are single operations.
+        self._flat = torch.cat([self._base[name].flatten() for name in names])
+        self.gradient = self._flat.grad = torch.zeros_like(self._flat)
+        self._trainable: dict[str, Tensor] = {}
+        sizes = [self._base[name].numel() for name in names]
+        for name, weight, grad in zip(names, self._flat.split(sizes), self.gradient.split(sizes), strict=True):
+            self._trainable[name] = weight.view(self._base[name].shape).data.requires_grad_()
+            self._trainable[name].grad = grad.view(self._base[name].shape)
+        self.current: dict[str, Tensor] = self._base | self._trainable
+        self._optimiser = torch.optim.AdamW(
+            [self._flat], optimiser.learning_rate, optimiser.betas, weight_decay=optimiser.weight_decay, fused=True
+        )
+
+    def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:
+        return self._score(self.current, rollout, replay, entropy=True)
+
+    def base_logp(self, rollout: Rollout) -> Tensor:
+        return self._score(self._base, rollout, None, entropy=False).logp
+
+    @torch.no_grad()
+    def _score(self, weights: Weights, rollout: Rollout, replay: Tensor | None, entropy: bool) -> Scores:
+        home, rollout = rollout.ids.device, rollout.to(self._device)
+        logp, entropies = (torch.zeros_like(rollout.logp) for _ in range(2))
+        routes = []
+        for rows in micro_batches(rollout, self._budget):
+            part = rollout[rows]
+            hidden, used = self._model.forward(weights, part, None if replay is None else replay[rows].to(self._device))
+            wanted = part.tokens.masked_select(part.mask)[:, None]
+            scores = token_scores(self._model, weights, hidden, wanted, self._sampling.temperature, entropy)
+            logp[rows].masked_scatter_(part.mask, scores.logp)
+            entropies[rows].masked_scatter_(part.mask, scores.entropy)
+            routes += [] if used is None else [used.to(home)]
+        return Scores(logp.to(home), entropies.to(home), torch.cat(routes) if routes else None)
+
+    def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
+        metrics = self.backward(experience, algorithm, seed)
+        norm = metrics["grad_norm"] = float(torch.linalg.vector_norm(self.gradient))
+        if math.isfinite(norm):
+            if norm > self._settings.max_grad_norm:
+                self.gradient.mul_(self._settings.max_grad_norm / (norm + 1e-6))
+            self._optimiser.step()
+        return metrics
+
+    def backward(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
+        """Leave the mini-batch's gradient in `gradient`."""
+        experience = experience.to(self._device)
+        rollout, replay = experience.rollout, experience.replay
+        whole = Batch(
+            logp=experience.old_logp,
+            old_logp=experience.old_logp,
+            rollout_logp=rollout.logp,
+            mask=experience.mask,
+            advantages=experience.advantages,
+            ref_logp=experience.ref_logp if algorithm.needs_ref_logp else None,
+            top_logp=rollout.top_logp,
+            rollout_top_logp=rollout.top_logp,
+            max_length=self._sampling.max_tokens,
+        )
+        if algorithm.prepare_reads_logp:
+            whole = replace(whole, logp=self._score(self.current, rollout, replay, entropy=False).logp)
+        whole = algorithm.prepare(whole, seed)
+        live = experience.mask.any(1)
+        if self._skip and algorithm.may_skip_zero_advantage:
+            live &= experience.advantages != 0
+
+        self.gradient.zero_()
+        totals: dict[str, float] = defaultdict(float)
+        for rows in micro_batches(rollout, self._budget):
+            batch, computed = whole[rows], live[rows].nonzero()[:, 0]
+            if len(computed):
+                picked = computed + rows.start
+                batch = self._with_gradient(batch, computed, rollout[picked], None if replay is None else replay[picked])
+            out = algorithm.loss(batch)
+            if out.loss.requires_grad:
+                out.loss.backward()
+            for name, value in (out.metrics | {"loss": out.loss.item()}).items():
+                totals[name] += value
+        return dict(totals)
+
+    def _with_gradient(self, batch: Batch, rows: Tensor, part: Rollout, replay: Tensor | None) -> Batch:
+        """Put current log-probs into `rows`. The others keep stand-ins, and still count in divisors and metrics."""
+        hidden = self._model.forward(self.current, part, replay).hidden
+        row, column = part.mask.nonzero(as_tuple=True)
+        wanted = part.tokens[row, column, None]
+        if part.top_ids is not None:
+            wanted = torch.cat([wanted, part.top_ids[row, column]], 1)
+        logp = token_scores(self._model, self.current, hidden, wanted, self._sampling.temperature).logp
+        places = (rows[row], column)
+        top_logp = None if batch.top_logp is None else batch.top_logp.index_put(places, logp[:, 1:])
+        return replace(batch, logp=batch.logp.index_put(places, logp[:, 0]), top_logp=top_logp)
+
+    def weights(self) -> NamedTensors:
+        return ((name, weight.detach()) for name, weight in self._trainable.items())
+
+    def export(self, folder: Path) -> None:
+        self._model.save(self.current, folder)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"weights": self._flat, **self._optimiser.state.get(self._flat, {})}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._flat.copy_(state["weights"])
+        moments = {name: value.clone() for name, value in state.items() if name != "weights"}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": {0: moments} if moments else {}})

@@ -1,0 +1,76 @@
+"""The embedded sampler: its own copy of the weights, rounded or lagging, and its own decoding path."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlzoo.backends.embedded.loading import Loaded
+from rlzoo.backends.embedded.precision import round_weight
+from rlzoo.engine.protocols import NamedTensors
+from rlzoo.engine.rollout import Request, Rollout
+from rlzoo.engine.settings import Track
+
+
+class EmbeddedSampler:
+    def __init__(
+        self, loaded: Loaded, track: Track, synced: Collection[str] = (), decode_tokens: int = 65536
+    ) -> None:
+        """`synced` names the weights that every `sync` brings. The rest keep their loaded values."""
+        self._model, self._device, self._track = loaded.model, loaded.device, track
+        self._budget, self._shapes = decode_tokens, {name: loaded.weights[name].shape for name in synced}
+        self._fixed = {
+            name: round_weight(name, weight.detach(), track.weights)
+            for name, weight in loaded.weights.items()
+            if name not in self._shapes
+        }
+        self._history: deque[dict[str, Tensor]] = deque(maxlen=track.lag + 1)
+        self.sync((name, loaded.weights[name]) for name in synced)
+
+    @torch.no_grad()
+    def sync(self, weights: NamedTensors) -> None:
+        arrived = {}
+        for name, weight in weights:
+            if self._shapes.get(name) != weight.shape:
+                raise ValueError(f"The sampler takes no weight {name} of shape {tuple(weight.shape)}.")
+            rounded = round_weight(name, weight, self._track.weights)
+            arrived[name] = rounded.to(self._device, copy=rounded is weight)
+        if missing := self._shapes.keys() - arrived.keys():
+            raise ValueError(f"The weight sync left out {', '.join(sorted(missing))}.")
+        self._history.append(arrived)
+
+    @torch.no_grad()
+    def generate(self, request: Request) -> Rollout:
+        weights = self._fixed | self._history[0]
+        parts = [self._model.generate(weights, self._track.activations, part, None) for _, part in self._split(request)]
+        return Rollout.join([part.to("cpu") for part in parts])
+
+    @torch.no_grad()
+    def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
+        weights = self._fixed | self._history[-1]
+        prompts = [ids[:length] for ids, length in zip(rollout.ids.tolist(), rollout.prompt_lengths.tolist(), strict=True)]
+        request = Request(prompts, 1, np.zeros(len(rollout), np.uint64), rollout.logp.shape[1], (), temperature)
+        parts = [
+            self._model.generate(weights, self._track.activations, part, rollout[rows].to(self._device))
+            for rows, part in self._split(request)
+        ]
+        return torch.cat([part.logp.cpu() for part in parts])
+
+    def _split(self, request: Request) -> Iterator[tuple[slice, Request]]:
+        """Whole groups, as many at a time as the cache's budget holds."""
+        group = request.group_size
+        stride = max(1, self._budget // (group * (max(map(len, request.prompts)) + request.max_tokens)))
+        for start in range(0, len(request.prompts), stride):
+            rows = slice(start * group, (start + stride) * group)
+            yield rows, replace(request, prompts=request.prompts[start : start + stride], seeds=request.seeds[rows])
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {f"{age}/{name}": weight for age, weights in enumerate(self._history) for name, weight in weights.items()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._history.clear()
+        for age in range(len(state) // len(self._shapes) if self._shapes else 1):
+            self._history.append({name: state[f"{age}/{name}"].to(self._device, copy=True) for name in self._shapes})

@@ -1,0 +1,1 @@
+"""Conformance rules and the bias audit behind `rlzoo check`."""

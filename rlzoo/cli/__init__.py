@@ -1,0 +1,1 @@
+"""The command line. Heavy libraries load only inside the commands that need them."""

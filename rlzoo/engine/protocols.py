@@ -1,0 +1,56 @@
+"""What a back end provides. The loop knows nothing else of models or devices."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from torch import Tensor
+
+from rlzoo.engine.rollout import Experience, Request, Rollout, Scores
+from rlzoo.objective.algorithm import Algorithm
+
+NamedTensors = Iterable[tuple[str, Tensor]]
+
+
+class Sampler(Protocol):
+    def generate(self, request: Request) -> Rollout: ...
+
+    def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
+        """Log-probs of given responses, in the sampler's arithmetic and with its newest weights."""
+
+    def sync(self, weights: NamedTensors) -> None:
+        """Take the learner's weights. A missing or unknown name is an error."""
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None: ...
+
+
+class Learner(Protocol):
+    def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:
+        """One pass without gradient, at the sampling temperature."""
+
+    def base_logp(self, rollout: Rollout) -> Tensor:
+        """Log-probs under the start weights."""
+
+    def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
+        """One optimiser step. Returns `loss`, `grad_norm` and the algorithm's metrics."""
+
+    def weights(self) -> NamedTensors:
+        """The trainable weights, under their names in transformers."""
+
+    def export(self, folder: Path) -> None:
+        """Write the model in Hugging Face format."""
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Backend:
+    sampler: Sampler
+    learner: Learner
+    evaluator: Sampler
+    """Samples from the learner's weights as they stand, unrounded, to measure held-out accuracy."""

@@ -1,0 +1,31 @@
+"""Mistakes that the user can put right, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """The command prints the message alone and exits with status 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    choices = sorted(known)
+    close = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return UserError(f"Unknown {kind} {name!r}.{hint} Choices: {', '.join(choices) or 'none'}.")
+
+
+def optional_import(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{purpose} needs the {error.name} package. Install rlzoo's `{extra}` extra: "
+            f"in a checkout, pip install -e '.[{extra}]'."
+        ) from None
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -1,0 +1,1 @@
+"""From stored series to scores, intervals and ranks. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Environments, problem files and the grader."""

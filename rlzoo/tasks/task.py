@@ -1,0 +1,66 @@
+"""The task interface: a Gymnasium environment of one-step episodes, with a batched path for the engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: tuple[int, ...]
+    answer: str
+
+
+@dataclass(frozen=True)
+class Graded:
+    correct: NDArray[np.bool_]
+    timeouts: int = 0
+
+
+class Task(gymnasium.Env[Tokens, Tokens], ABC):
+    """The observation is a prompt's token ids, the action is a whole response's, and the reward is 0 or 1."""
+
+    test_name: str
+    """What an accuracy column calls the test set."""
+    stop_ids: tuple[int, ...]
+    fingerprint: str
+    """A hash of the problems."""
+    notes: tuple[str, ...] = ()
+    """What loading found: duplicates, conflicts, overlap and prompts left out."""
+
+    def __init__(self, vocabulary: int) -> None:
+        self.observation_space = gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(vocabulary), stack=True)
+        self.action_space = gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(vocabulary), stack=True)
+        self._prompt: Prompt | None = None
+
+    @abstractmethod
+    def training_prompts(self, seed: int, start: int, count: int) -> list[Prompt]:
+        """A stretch of the endless stream of training prompts that `seed` fixes."""
+
+    @abstractmethod
+    def test_prompts(self, limit: int) -> list[Prompt]:
+        """Held-out prompts, the same for every run."""
+
+    @abstractmethod
+    def grade(self, answers: Sequence[str], tokens: Tokens, lengths: Tokens) -> Graded:
+        """Judge responses, given as padded [seq, tok] ids, against one answer each."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tokens, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._prompt = self.training_prompts(int(self.np_random.integers(2**62)), 0, 1)[0]
+        return np.array(self._prompt.ids), {}
+
+    def step(self, action: Tokens) -> tuple[Tokens, float, bool, bool, dict[str, Any]]:
+        if self._prompt is None:
+            raise gymnasium.error.ResetNeeded("Call reset() for a new prompt before step().")
+        prompt, self._prompt = self._prompt, None
+        tokens = np.asarray(action, dtype=np.int64)
+        correct = len(tokens) and self.grade([prompt.answer], tokens[None], np.array([len(tokens)])).correct[0]
+        return np.concatenate([prompt.ids, tokens]), float(correct), True, False, {"answer": prompt.answer}
