@@ -47,10 +47,10 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[str, Any], prefix: str = "", separator: str = ".") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+        flat |= flatten(value, prefix + name + separator, separator) if isinstance(value, Mapping) else {prefix + name: value}
     return flat
 
 

@@ -1,1 +1,1 @@
-"""Run folders, and other trainers' logs."""
+"""Run folders: the record, the metrics and the checkpoint."""

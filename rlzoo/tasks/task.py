@@ -36,6 +36,7 @@ class Task(gymnasium.Env[Tokens, Tokens], ABC):
     """What loading found: duplicates, conflicts, overlap and prompts left out."""
 
     def __init__(self, vocabulary: int) -> None:
+        self.vocabulary = vocabulary
         self.observation_space = gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(vocabulary), stack=True)
         self.action_space = gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(vocabulary), stack=True)
         self._prompt: Prompt | None = None
@@ -51,6 +52,10 @@ class Task(gymnasium.Env[Tokens, Tokens], ABC):
     @abstractmethod
     def grade(self, answers: Sequence[str], tokens: Tokens, lengths: Tokens) -> Graded:
         """Judge responses, given as padded [seq, tok] ids, against one answer each."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """A response, for people to read."""
+        return " ".join(map(str, ids))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tokens, dict[str, Any]]:
         super().reset(seed=seed)

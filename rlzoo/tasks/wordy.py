@@ -91,3 +91,6 @@ class WordyTask(Task):
         ending = np.take_along_axis(tokens, np.maximum(lengths[:, None] - [3, 2, 1], 0), axis=1)
         sums = FIRST_SUM + np.array(answers, dtype=np.int64)
         return Graded((ending[:, 0] == EQUALS) & (ending[:, 1] == sums) & (ending[:, 2] == EOS))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(WORDS[token] if token < len(WORDS) else "?" for token in ids)

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -32,19 +33,24 @@ def model_folder(source: str) -> Path:
     if not folder.is_dir():
         if folder.is_absolute() or source.startswith(".") or source.count("/") > 1 or folder.exists():
             raise UserError(f"There is no model folder {source}.")
-        hub = optional_import("huggingface_hub", "hf", "A model from the hub")
-        patterns = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
-        try:
-            folder = Path(hub.snapshot_download(source, allow_patterns=patterns, ignore_patterns=["*/*"]))
-        except Exception as error:  # the hub's errors share no base class
-            raise UserError(
-                f"{source!r} is not a folder here, and the hub did not provide it: {first_line(error)}"
-            ) from None
+        folder = _download(source)
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise UserError(
             f"{source} needs a config.json and weights in .safetensors files. Pickled weights are never loaded."
         )
     return folder
+
+
+@cache
+def _download(source: str) -> Path:
+    hub = optional_import("huggingface_hub", "hf", "A model from the hub")
+    patterns = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+    try:
+        return Path(hub.snapshot_download(source, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    except Exception as error:  # the hub's errors share no base class
+        raise UserError(
+            f"{source!r} is not a folder here, and the hub did not provide it: {first_line(error)}"
+        ) from None
 
 
 def weights_hash(folder: Path) -> str:

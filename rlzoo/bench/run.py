@@ -1,0 +1,137 @@
+"""One run, from its description to its finished folder."""
+
+import contextlib
+import hashlib
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+
+import rlzoo
+from rlzoo.backends.embedded.assembly import embedded_backend
+from rlzoo.backends.embedded.loading import choose_device, load_model, model_folder, weights_hash
+from rlzoo.bench.machine import cores, cpu_name
+from rlzoo.bench.suite import Suite
+from rlzoo.engine.loop import Trainer
+from rlzoo.engine.measure import Metrics
+from rlzoo.engine.settings import RunSettings
+from rlzoo.errors import UserError, first_line
+from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.spec import widened
+from rlzoo.runs.folder import CHECKPOINT, RunFolder, disk_errors
+from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
+from rlzoo.runs.stored import StoredRun
+from rlzoo.runs.tracking import Tracker, mirroring, require_trackers
+from rlzoo.tasks.loading import load_task
+from rlzoo.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Job:
+    algorithm: Algorithm
+    suite: Suite
+    track: str
+    seed: int
+    folder: Path
+    trackers: tuple[Tracker, ...] = ()
+    keep_model: bool = True
+
+
+def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Task, Path]:
+    """All that can be checked and recorded before the weights load."""
+    require_trackers(job.trackers)
+    settings = job.suite.run_settings(job.track, job.seed)
+    algorithm, device = widened(job.algorithm, job.suite.length_factor), choose_device(settings.engine.device)
+    task = task or load_task(settings.task, lambda: model_folder(settings.model.source))
+    model = model_folder(settings.model.source)
+    sources = algorithm.description.parts
+    record = Record(
+        algorithm=AlgorithmRecord(
+            name=algorithm.name,
+            settings=algorithm.settings,
+            parts=tuple(source.name for source in sources),
+            files={source.name: source.text for source in sources if source.target is None},
+        ),
+        suite=job.suite.record(),
+        track=job.track,
+        settings=settings,
+        test_set=task.test_name,
+        hashes=Hashes(
+            weights=weights_hash(model),
+            data=task.fingerprint,
+            algorithm=hashlib.sha256("".join(source.sha256 for source in sources).encode()).hexdigest(),
+        ),
+        versions=_versions(),
+        hardware={"device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(), "threads": _threads(settings)},
+        notes=task.notes,
+    )
+    return record, algorithm, task, model
+
+
+def train(job: Job, on_step: Callable[[Metrics], None] = lambda metrics: None, on_notes: Callable[[Sequence[str]], None] = lambda notes: None) -> StoredRun:
+    """Start the run, resume it, or return it if it is over. `on_step` sees the stored steps too."""
+    record, algorithm, task, model = describe(job)
+    with RunFolder.claim(job.folder, record) as folder:
+        on_notes(folder.record.notes)
+        if not folder.record.is_over:
+            torch.set_num_threads(_threads(record.settings))
+            loaded = load_model(model, record.settings.engine)
+            if task.vocabulary > loaded.model.vocabulary:
+                raise UserError(f"The task has {task.vocabulary} tokens, but the model only {loaded.model.vocabulary}.")
+            trainer = Trainer(algorithm, task, embedded_backend(loaded, record.settings), record.settings)
+            folder.record = folder.record.model_copy(update={"implementation": loaded.model.kind})
+            try:
+                _train(job, trainer, folder, on_step)
+            except BaseException as error:
+                stopped = {"status": "interrupted"} if isinstance(error, KeyboardInterrupt) else {"status": "failed"}
+                # On a full disk this may fail too. The run then still reads `running`, and resumes all the same.
+                with contextlib.suppress(OSError):
+                    if not folder.record.is_over:
+                        folder.update(**stopped, error=f"{type(error).__name__}: {first_line(error)}")
+                raise
+        (job.folder / CHECKPOINT).unlink(missing_ok=True)
+        return StoredRun.read(job.folder)
+
+
+def _train(job: Job, trainer: Trainer, folder: RunFolder, on_step: Callable[[Metrics], None]) -> None:
+    if state := folder.load_checkpoint():
+        trainer.load_state_dict(state)
+    del state
+    folder.update(status="running", error=None)
+    settings, diverged = trainer.settings, False
+    with mirroring(job.trackers, job.folder, folder.record) as mirror:
+        for metrics in folder.rewind(trainer.steps_done):
+            mirror(metrics)
+            on_step(metrics)
+        saved_at, interval = time.monotonic(), settings.engine.checkpoint_seconds
+        while trainer.steps_done < settings.steps and not diverged:
+            metrics = trainer.step()
+            folder.append(metrics)
+            diverged = bool(metrics.get("non_finite"))
+            if not diverged and trainer.steps_done < settings.steps and time.monotonic() - saved_at >= interval:
+                folder.save_checkpoint(trainer.state_dict())
+                folder.update(seconds=folder.record.seconds + time.monotonic() - saved_at)
+                saved_at = time.monotonic()
+            mirror(metrics)
+            on_step(metrics)
+    if job.keep_model and not diverged:
+        with disk_errors():
+            trainer.backend.learner.export(job.folder / "model")
+    seconds = folder.record.seconds + time.monotonic() - saved_at
+    folder.update(status="collapsed" if diverged else "finished", seconds=seconds)
+
+
+def _threads(settings: RunSettings) -> int:
+    return settings.engine.threads or cores()
+
+
+def _versions() -> dict[str, str]:
+    versions = {"rlzoo": rlzoo.__version__, "python": platform.python_version()}
+    for package in ("torch", "numpy", "transformers", "math-verify"):
+        with contextlib.suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

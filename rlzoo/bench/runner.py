@@ -1,0 +1,134 @@
+"""Many runs on all cores. Each worker process takes one run after another."""
+
+import hashlib
+import logging
+import multiprocessing
+import os
+import re
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from rlzoo.bench.run import Job, describe, train
+from rlzoo.errors import UserError, first_line
+from rlzoo.runs.stored import RECORD, read_record, run_folders
+from rlzoo.scoring.early_warning import LIMITS
+from rlzoo.settings import differences
+
+OnStep = Callable[[Job, dict[str, Any]], None]
+
+
+@dataclass(frozen=True)
+class Failure:
+    job: Job
+    message: str
+    users_mistake: bool = False
+
+
+def folder_for(root: Path, algorithm: str, track: str, seed: int) -> Path:
+    plain = re.sub(r"[^a-z0-9+=,-]+", "_", algorithm)[-60:]
+    name = plain if plain == algorithm else f"{plain}-{hashlib.sha256(algorithm.encode()).hexdigest()[:6]}"
+    return root / track / name / f"seed-{seed}"
+
+
+def unfinished(jobs: Sequence[Job], root: Path, on_notes: Callable[[Sequence[str]], None]) -> list[Job]:
+    """The jobs still to run. Anything that would clash with what `root` holds is refused first."""
+    examples = {(job.algorithm.name, job.track): job for job in jobs}
+    task = describe(jobs[0])[2]
+    wanted = {key: describe(job, task)[0] for key, job in examples.items()}
+    by_track = {track: record for (_, track), record in wanted.items()}
+    on_notes(next(iter(wanted.values())).notes)
+    for folder in run_folders(root):
+        stored = read_record(folder)
+        changed = differences(stored.conditions(), by_track.get(stored.track, stored).conditions())
+        changed += differences(stored.entry(), wanted.get((stored.algorithm.name, stored.track), stored).entry())
+        if changed:
+            raise UserError(
+                f"{folder} was run with other settings, and is left as it is. Choose another --out, or undo the change:\n  "
+                + "\n  ".join(changed[:12])
+            )
+    return [job for job in jobs if not ((job.folder / RECORD).exists() and read_record(job.folder).is_over)]
+
+
+def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable[[Job], None]) -> list[Failure]:
+    """One run's failure does not stop the others."""
+    waiting, failures = deque(jobs), []
+    busy: dict[Any, tuple[Any, Job]] = {}
+    context, processes = multiprocessing.get_context("spawn"), []
+
+    def assign(connection: Any = None, process: Any = None) -> None:
+        if connection is None:
+            connection, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, len(processes) > 0))
+            processes.append(process)
+            process.start()
+            theirs.close()
+        busy[connection] = (process, waiting.popleft())
+        connection.send(busy[connection][1])
+
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < workers:
+                assign()
+            for connection in wait(list(busy)):
+                process, job = busy[connection]
+                try:
+                    kind, content = connection.recv()  # type: ignore[union-attr]
+                except (EOFError, ConnectionError):
+                    process.join()
+                    kind, content = "died", (f"its process ended with status {process.exitcode}; it may have run out of memory",)
+                if kind == "step":
+                    on_step(job, content)
+                    continue
+                del busy[connection]
+                failures += [Failure(job, *content)] if content else []
+                on_end(job)
+                if waiting and kind != "died":
+                    assign(connection, process)
+    finally:
+        _stop(processes, [process for process, _ in busy.values()])
+    return failures
+
+
+def _stop(processes: list[Any], running: list[Any]) -> None:
+    # SIGTERM lets a running worker record the interruption.
+    for process in running:
+        process.terminate()
+    for process in processes:
+        process.join(10 if process in running else 0)
+        process.kill()
+        process.join()
+
+
+def _serve(connection: Connection, quiet: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.getLogger("rlzoo").disabled = quiet  # one worker's warnings are enough
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+    def report(metrics: dict[str, Any]) -> None:
+        connection.send(("step", {name: metrics.get(name) for name in ("step", *LIMITS)}))
+
+    try:
+        while True:
+            job = connection.recv()
+            try:
+                train(job, report)
+                connection.send(("end", None))
+            except Exception as error:
+                mistake = isinstance(error, UserError)
+                connection.send(("end", (str(error) if mistake else f"{type(error).__name__}: {first_line(error)}", mistake)))
+    except (KeyboardInterrupt, EOFError, ConnectionError):
+        return
+
+
+def _exit_with_parent() -> None:
+    """After `kill -9` of the command, an orphan would keep its run's folder locked."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,85 @@
+"""`rlzoo COMMAND ...`: picks the command, parses its flags, and turns failures into messages."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import rlzoo
+from rlzoo.errors import UserError, unknown
+
+COMMANDS = {
+    "list": ("listing", "show the algorithms and the suites"),
+    "train": ("train", "run one algorithm once; the same command resumes it"),
+    "bench": ("bench", "run algorithms x tracks x seeds, and rank them"),
+    "leaderboard": ("leaderboard", "score stored runs, and write their tables and pages"),
+    "eval": ("evaluate", "measure a model's accuracy, with its interval"),
+    "diagnose": ("diagnose", "judge a run of any trainer from its log"),
+    "new": ("new", "write the file of a new algorithm"),
+    "check": ("check", "test an algorithm, and measure its gradient's bias"),
+    "warmstart": ("warmstart", "remake the start checkpoint"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if not words or words[0] in ("-h", "--help", "help"):
+        listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
+        print(f"usage: rlzoo COMMAND [options]\n\n{listed}\n\n`rlzoo COMMAND --help` gives its options. Each takes --json.")
+        return 0
+    if words[0] == "--version":
+        print(f"rlzoo {rlzoo.__version__}")
+        return 0
+    try:
+        return _run(words[0], words[1:])
+    except UserError as error:
+        return _fail(f"error: {error}", 2)
+    except KeyboardInterrupt:
+        return _fail("interrupted. The same command resumes a run from its last checkpoint.", 130)
+    except BrokenPipeError:
+        return 1
+    except (OSError, MemoryError) as error:
+        return _fail(f"the machine failed: {error or 'out of memory'}. Put that right, and run the same command again.", 1)
+
+
+def _run(name: str, flags: list[str]) -> int:
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    import tyro
+
+    from rlzoo.files.writing import to_json
+
+    module = import_module(f"rlzoo.cli.{COMMANDS[name][0]}")
+    command = tyro.cli(module.Options, args=_gathered(flags), prog=f"rlzoo {name}", config=(tyro.conf.FlagCreatePairsOff,))
+    # With --json, whatever else gets printed, by an algorithm's file too, stays off standard output.
+    with contextlib.redirect_stdout(sys.stderr if command.json else sys.stdout):
+        outcome = module.run(command)
+    if command.json:
+        print(to_json(outcome.result, indent=2))
+    else:
+        outcome.show()
+    return _fail(outcome.problem, outcome.status) if outcome.status else 0
+
+
+def _gathered(flags: list[str]) -> list[str]:
+    """Lets `--set a=1 --set b=2` mean `--set a=1 b=2`, and ends such a list at its first word without `=`."""
+    lists: dict[str, list[str]] = {"--set": [], "--column": []}
+    rest, taking = [], None
+    for word in flags:
+        flag, _, attached = word.partition("=")
+        if flag in lists:
+            taking = flag
+            lists[flag] += [attached] if attached else []
+        elif taking and not word.startswith("-") and ("=" in word or not lists[taking]):
+            lists[taking].append(word)
+        else:
+            taking = None
+            rest.append(word)
+    return rest + [word for flag, values in lists.items() if values for word in (flag, *values)]
+
+
+def _fail(message: str, status: int) -> int:
+    from rlzoo.files.text import printable
+
+    print(f"rlzoo: {printable(message)}", file=sys.stderr)
+    return status

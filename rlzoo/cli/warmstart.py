@@ -1,0 +1,35 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlzoo.cli.common import CommonOptions, Outcome, require_at_least, tell
+from rlzoo.errors import UserError
+
+
+@dataclass(frozen=True)
+class Options(CommonOptions):
+    """Train the start checkpoint from random weights, on demonstrations of the wordy task."""
+
+    out: Path = Path("runs/start")
+    """The folder for the checkpoint."""
+    steps: int | None = None
+    """Supervised steps. By default, as many as the shipped checkpoint had."""
+    seed: int = 0
+    """Fixes the initial weights and the demonstrations."""
+
+
+def run(options: Options) -> Outcome:
+    require_at_least(1, steps=options.steps)
+    require_at_least(0, seed=options.seed)
+    if (options.out / "model.safetensors").exists():
+        raise UserError(f"{options.out} already holds a model. Choose another --out, or remove it first.")
+    from rlzoo.backends.embedded.loading import weights_hash
+    from rlzoo.backends.embedded.warmstart import STEPS, warm_start
+    from rlzoo.files.writing import make_folder
+
+    def report(step: int, loss: float) -> None:
+        tell([f"step {step}: loss {loss:.3f}"] if step % 100 == 0 else [])
+
+    make_folder(options.out)
+    warm_start(options.out, options.steps or STEPS, options.seed, report)
+    result = {"folder": str(options.out), "weights_sha256": weights_hash(options.out)}
+    return Outcome(result, lambda: print(f"Written to {options.out}. `rlzoo eval --model {options.out}` measures it."))

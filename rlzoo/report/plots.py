@@ -1,0 +1,110 @@
+"""Curves, drawn without pyplot so that no window or global state is involved."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from rlzoo.files.writing import replacing
+from rlzoo.files.text import printable
+from rlzoo.scoring.diagnosis import Diagnosis
+from rlzoo.scoring.early_warning import LIMITS, NEGLIGIBLE_MISMATCH
+from rlzoo.scoring.history import History
+
+_TITLES = {"mismatch": "mismatch (std of rho)", "entropy": "entropy (nats)", "accuracy": "held-out accuracy"}
+_POINTS = 40
+
+
+def literal(text: str) -> str:
+    """Matplotlib would read text between dollar signs as a formula."""
+    return printable(text).replace("$", r"\$")
+
+
+def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(max(4 * columns, 6), 3 * rows + 0.7), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for each in axes:
+        each.grid(alpha=0.25)
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def log_scale(axes: Axes) -> None:
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high / low < 15 else (1, 3) if high / low < 2000 else (1,)))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def curves(entries: Mapping[str, Sequence[History]], title: str, signals: Sequence[str] = ("mismatch", "entropy", "accuracy")) -> Figure:
+    """A line for each entry's mean over its seeds, in a band from the lowest seed to the highest."""
+    figure, axes = panels(len(signals))
+    styles = [{"color": f"C{i % 10}", "linestyle": ("-", "--", ":")[i // 10 % 3]} for i in range(len(entries))]
+    for panel, signal in zip(axes, signals, strict=True):
+        panel.set(title=_TITLES.get(signal, signal.replace("_", " ")), xlabel="step")
+        largest = 0.0
+        for style, histories in zip(styles, entries.values(), strict=True):
+            if not (series := [history[signal] for history in histories if len(history[signal])]):
+                continue
+            longest = max(series, key=len).steps
+            blocks = np.array_split(longest, min(_POINTS, len(longest)))
+            means = np.ma.masked_invalid(
+                [[part.values.mean() if len(part := each.between(b[0] - 0.5, b[-1])) else np.nan for b in blocks] for each in series]
+            )
+            steps = [block.mean() for block in blocks]
+            largest = max(largest, float(means.max()))
+            panel.plot(steps, means.mean(0), linewidth=1.5, marker="o" if len(steps) == 1 else "", **style)
+            panel.fill_between(steps, means.min(0), means.max(0), color=style["color"], alpha=0.12, linewidth=0)
+        if signal == "mismatch" and largest < NEGLIGIBLE_MISMATCH:
+            panel.set_ylim(-0.05, 1)
+        elif signal == "mismatch":
+            log_scale(panel)
+    handles = [axes[0].plot([], [], **style)[0] for style in styles]
+    figure.legend(handles, [literal(name)[-40:] for name in entries], loc="outside lower center", ncols=min(len(entries), 9 if max(map(len, entries)) < 12 else 6), frameon=False)
+    figure.suptitle(literal(title), x=0.01, ha="left", fontweight="bold")
+    return figure
+
+
+def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
+    history = diagnosis.history
+    signals = [signal for signal in LIMITS if len(history[signal])] or ["reward"]
+    figure, axes = panels(len(signals))
+    for panel, signal in zip(axes, signals, strict=True):
+        series = history[signal]
+        panel.plot(series.steps, series.values, color="C0", linewidth=1, alpha=0.35 if len(series) > 60 else 1, marker="." if len(series) < 20 else "")
+        if len(series) > 60:
+            panel.plot(series.smoothed().steps, series.smoothed().values, color="C0")
+        name = f"mismatch: {history.mismatch_metric}"[:52] if signal == "mismatch" and history.mismatch_metric != signal else signal
+        panel.set_title(literal(name), fontsize=9)
+        panel.set_xlabel("step")
+        if signal in ("mismatch", "entropy", "grad_norm") and series.values.min() > 0 and series.values.max() > 5 * series.values.min():
+            log_scale(panel)
+        for move in diagnosis.moves:
+            if move.signal == signal:
+                panel.axvspan(move.onset, move.last, color="C1", alpha=0.15, linewidth=0)
+        if diagnosis.onset_step is not None:
+            panel.axvline(diagnosis.onset_step, color="C3", linewidth=1)
+    onset = "" if diagnosis.onset_step is None else f" from step {diagnosis.onset_step:.0f} (red line; abnormal moves are shaded)"
+    figure.suptitle(literal(f"{history.name[-60:]}\n{diagnosis.verdict}{onset}"), x=0.01, ha="left", fontsize=10, fontweight="bold")
+    return figure
+
+
+def save_png(figure: Figure, path: Path) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=100, metadata={"Software": None})
+
+
+def as_svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    # A fixed salt and no date, so that the same results give the same bytes.
+    with matplotlib.rc_context({"svg.hashsalt": "rlzoo", "svg.fonttype": "none"}):
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()

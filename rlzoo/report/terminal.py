@@ -1,0 +1,67 @@
+"""Tables for the terminal. Users' text goes in as `Text`, so rich never reads it as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rlzoo.files.text import printable
+from rlzoo.report.cells import HOW_TO_READ, caption, cells
+from rlzoo.scoring.diagnosis import Diagnosis
+from rlzoo.scoring.leaderboard import Board
+
+_COLOURS = {"healthy": "green", "warning": "yellow", "collapsed": "red", "not-learning": "yellow", "too-short": "cyan"}
+
+
+def console() -> Console:
+    plain = Console(markup=False, highlight=False, emoji=False)
+    return plain if plain.is_terminal else Console(markup=False, highlight=False, emoji=False, width=170)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in header:
+        table.add_column(Text(printable(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console().print(table)
+
+
+def print_boards(boards: Sequence[Board]) -> None:
+    out = console()
+    for board in boards:
+        # The pages have the two last columns too; a narrow terminal has room for intervals only under their values.
+        rows = [dict(list(cells(board, row).items())[: None if out.width >= 170 else -2]) for row in board.rows]
+        gap = " " if out.width >= 130 else "\n"
+        print_table(f"Track: {board.title}", list(rows[0]), ([f"{c.text}{gap}{c.interval}".strip() for c in row.values()] for row in rows))
+        out.print(caption(board), end="\n\n")
+    out.print(HOW_TO_READ, style="dim")
+
+
+def print_diagnosis(diagnosis: Diagnosis) -> None:
+    out, history, scores = console(), diagnosis.history, diagnosis.scores
+    verdict = (diagnosis.verdict, f"bold {_COLOURS[diagnosis.verdict]}")
+    out.print(Text.assemble((printable(history.name), "bold"), ": ", verdict, f" ({diagnosis.reason})"))
+
+    def shown(value: float | None, form: str, signal: str, unit: str = "") -> str:
+        return ("n/a" if len(history[signal]) else "not logged") if value is None else f"{value:{form}} {unit}"
+
+    moves = ", then ".join(f"{each.signal} {each.direction} (step {each.onset:.0f})" for each in diagnosis.moves[:6])
+    lines = [
+        ("Onset", "" if diagnosis.onset_step is None else f"step {diagnosis.onset_step:.0f}"),
+        ("Moved first", " and ".join(diagnosis.first_signals)),
+        ("Moves", moves),
+        ("Mismatch", history.mismatch_metric or "not logged"),
+        ("Growth", shown(scores.growth, "+.3f", "mismatch", diagnosis.as_dict()["growth_unit"])),
+        ("Entropy stability", shown(scores.entropy_stability, ".2f", "entropy")),
+        ("Accuracy", shown(scores.accuracy, ".3f", "accuracy")),
+        *(("Note", note) for note in history.notes),
+        *(("Try", advice) for advice in diagnosis.advice()),
+    ]
+    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    for label, text in lines:
+        if text:
+            grid.add_row(Text(label, "dim"), Text(printable(text)))
+    out.print(grid)

@@ -1,0 +1,89 @@
+"""Writing a run folder, so that a crash at any moment loses at most the steps since a checkpoint."""
+
+import errno
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from rlzoo.errors import UserError
+from rlzoo.files.writing import append_line, exclusive, keep_lines, replacing, to_json, write_text
+from rlzoo.runs.record import Record
+from rlzoo.runs.stored import METRICS, RECORD, read_metrics, read_record
+from rlzoo.settings import differences
+
+CHECKPOINT, CHECKPOINT_FORMAT = "checkpoint.safetensors", "1"
+
+
+class RunFolder:
+    def __init__(self, path: Path, record: Record) -> None:
+        self.path, self.record = path, record
+
+    @classmethod
+    @contextmanager
+    def claim(cls, path: Path, wanted: Record) -> Iterator["RunFolder"]:
+        """Lock the folder, and start the run in it or take up the same run where it stopped."""
+        with exclusive(path):
+            if not (path / RECORD).exists():
+                if found := [name for name in (METRICS, CHECKPOINT, "model") if (path / name).exists()]:
+                    raise UserError(f"{path} holds {found[0]} but no {RECORD}. Choose another --out, or move it away.")
+                yield cls(path, wanted)
+                return
+            stored = read_record(path)
+            if changed := differences(stored.identity(), wanted.identity()):
+                raise UserError(
+                    f"{path} holds a different run, which is left as it is. Choose another --out, or undo the change:\n  "
+                    + "\n  ".join(changed[:12])
+                )
+            moved = differences(stored.versions | stored.hardware, wanted.versions | wanted.hardware)
+            note = f"Resumed with other arithmetic, so the last digits may differ from an unbroken run's ({'; '.join(moved)})."
+            if moved and not stored.is_over and note not in stored.notes:
+                stored = stored.model_copy(update={"notes": (*stored.notes, note)})
+            yield cls(path, stored)
+
+    def update(self, **changes: object) -> None:
+        self.record = self.record.model_copy(update=changes)
+        write_text(self.path / RECORD, to_json(self.record.model_dump(mode="json"), indent=2) + "\n")
+
+    def append(self, metrics: Mapping[str, float | None]) -> None:
+        append_line(self.path / METRICS, dict(metrics))
+
+    def save_checkpoint(self, state: Mapping[str, Tensor]) -> None:
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
+        with replacing(self.path / CHECKPOINT) as partial, disk_errors():
+            save_file(tensors, partial, metadata={"rlzoo_format": CHECKPOINT_FORMAT})
+
+    def load_checkpoint(self) -> dict[str, Tensor] | None:
+        path = self.path / CHECKPOINT
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "pt") as file:
+                if (version := (file.metadata() or {}).get("rlzoo_format")) != CHECKPOINT_FORMAT:
+                    raise UserError(f"{path} has format {version}, but this rlzoo reads {CHECKPOINT_FORMAT}. Upgrade rlzoo.")
+                return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged ({error}). Delete it to repeat the run from its start.") from None
+
+    def rewind(self, steps: int) -> list[dict[str, float | None]]:
+        """Drop the metrics that came after the checkpoint. The steps that made them are about to be repeated."""
+        keep_lines(self.path / METRICS, steps)
+        metrics = read_metrics(self.path)
+        if len(metrics) != steps:
+            raise UserError(
+                f"{self.path / METRICS} has {len(metrics)} steps, but the checkpoint is at step {steps}. "
+                f"Restore the file, or delete {CHECKPOINT} to repeat the run from its start."
+            )
+        return metrics
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    """safetensors reports a full disk as an error of its own."""
+    try:
+        yield
+    except SafetensorError as error:
+        raise OSError(errno.EIO, str(error)) from error

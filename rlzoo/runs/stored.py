@@ -1,0 +1,63 @@
+"""Reading run folders."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from rlzoo.errors import UserError
+from rlzoo.files.text import first_bytes
+from rlzoo.files.writing import whole_lines
+from rlzoo.runs.record import Record, parse_json, parse_record
+from rlzoo.scoring.history import History
+
+RECORD, METRICS = "run.json", "metrics.jsonl"
+
+
+def run_folders(root: Path) -> list[Path]:
+    return sorted(path.parent for path in root.rglob(RECORD)) if root.is_dir() else []
+
+
+def read_record(folder: Path) -> Record:
+    first_bytes(folder / RECORD, 2**26)
+    return parse_record(parse_json((folder / RECORD).read_bytes(), folder / RECORD), folder / RECORD)
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    lines: list[dict[str, Any]] = []
+    for number, text in enumerate(whole_lines(folder / METRICS), 1):
+        if text.strip():
+            line, place = parse_json(text, f"{folder / METRICS}:{number}"), f"{folder / METRICS}:{number}"
+            if not isinstance(line, dict) or not all(isinstance(value, int | float | None) for value in line.values()):
+                raise UserError(f"{place} is damaged: expected an object of numbers.")
+            if line.get("step") != len(lines) + 1:
+                raise UserError(f"{place} is damaged: expected step {len(lines) + 1}, not {line.get('step')}.")
+            lines.append(line)
+    return lines
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    record: Record
+    metrics: list[dict[str, Any]]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls(read_record(folder), read_metrics(folder))
+
+    @property
+    def is_complete(self) -> bool:
+        """By the series, so that a run cut short cannot pass for a whole one."""
+        ended = len(self.metrics) == self.record.settings.steps or any(line.get("non_finite") for line in self.metrics[-1:])
+        return self.record.is_over and ended
+
+    def history(self, name: str = "") -> History:
+        settings, margin = self.record.settings, self.record.suite.scoring.learning_margin
+        return History.from_metrics(name, self.metrics, settings.optimiser.updates, settings.sampler.lag, margin)
+
+
+def find_runs(root: Path) -> list[StoredRun]:
+    if not root.is_dir():
+        raise UserError(f"There is no folder {root}.")
+    if not (runs := [StoredRun.read(folder) for folder in run_folders(root)]):
+        raise UserError(f"{root} holds no runs. `rlzoo bench --out {root}` makes some.")
+    return runs

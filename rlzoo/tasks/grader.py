@@ -1,0 +1,116 @@
+"""Judges final answers. math-verify runs in worker processes, because only a process can be killed."""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
+from functools import cache
+from queue import LifoQueue
+
+from rlzoo.errors import UserError
+from rlzoo.tasks.final_answer import final_answer, normalise, plain_number
+
+_LONGEST_ANSWER = 2000
+
+
+class Verdict(Enum):
+    RIGHT = "right"
+    WRONG = "wrong"
+    TIMEOUT = "timeout"
+
+
+class _Worker:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._process: subprocess.Popen[str] | None = None
+
+    def compare(self, gold: str, answer: str) -> Verdict:
+        if self._process is None or self._process.poll() is not None:
+            self._start()
+        assert self._process and self._process.stdin and self._process.stdout
+        # The clock starts here, so that neither start-up nor time in the queue counts.
+        timer = threading.Timer(self._seconds, self._process.kill)
+        timer.start()
+        reply = ""
+        try:
+            print(json.dumps([gold, answer]), file=self._process.stdin, flush=True)
+            reply = self._process.stdout.readline().strip()
+        finally:
+            timer.cancel()
+            if not reply:
+                self.close()
+        return {"1": Verdict.RIGHT, "0": Verdict.WRONG}.get(reply, Verdict.TIMEOUT)
+
+    def _start(self) -> None:
+        self.close()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "verifier.py"), str(self._seconds)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+        if not self._process.stdout or self._process.stdout.readline().strip() != "ready":
+            self.close()
+            raise RuntimeError("The grader's worker did not start. Check that math-verify is installed.")
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.communicate()
+
+
+class Grader:
+    """Safe to call from any thread. Workers start when an answer first needs one."""
+
+    def __init__(self, workers: int = 2, seconds: float = 3.0) -> None:
+        self._workers = [_Worker(seconds) for _ in range(workers)]
+        self._idle: LifoQueue[_Worker] = LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+        atexit.register(self.close)
+
+    def judge(self, response: str, gold: str | int | float, truncated: bool = False) -> Verdict:
+        wanted = "" if gold is None else normalise(final_answer(str(gold)) or str(gold))
+        if not wanted:
+            raise UserError(f"The gold answer {gold!r} is empty, so no response could match it.")
+        stated = final_answer(response, truncated)
+        if stated is None or len(stated) > _LONGEST_ANSWER or not (answer := normalise(stated)):
+            return Verdict.WRONG
+        numbers = plain_number(answer), plain_number(wanted)
+        if answer == wanted or None not in numbers:
+            return Verdict.RIGHT if answer == wanted or numbers[0] == numbers[1] else Verdict.WRONG
+        worker = self._idle.get()
+        try:
+            return worker.compare(wanted, answer)
+        finally:
+            self._idle.put(worker)
+
+    def judge_all(self, responses: Sequence[str], golds: Sequence[str], truncated: Sequence[bool]) -> list[Verdict]:
+        with ThreadPoolExecutor(len(self._workers)) as pool:
+            return list(pool.map(lambda case: self.judge(*case), zip(responses, golds, truncated, strict=True)))
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+
+
+@cache
+def _grader_of(process: int) -> Grader:
+    return Grader()
+
+
+def shared_grader() -> Grader:
+    # One for each process: a forked child must not talk on its parent's pipes.
+    return _grader_of(os.getpid())
+
+
+def grade(response: str, gold: str | int | float) -> bool:
+    """Whether the response's final answer equals `gold`. One that takes over 3 seconds to compare is wrong."""
+    return shared_grader().judge(response, gold) is Verdict.RIGHT
