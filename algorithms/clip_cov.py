@@ -2,10 +2,10 @@ from typing import Self
 
 import torch
 from pydantic import Field, model_validator
+from rlzoo.algorithms._covariance import covariance, take_quota
 from torch import Tensor
 
 from rlzoo import Aggregation, Batch, ClippedObjective, Term
-from rlzoo.algorithms._covariance import covariance, take_quota
 
 
 class ClipCov(ClippedObjective):
@@ -15,7 +15,9 @@ class ClipCov(ClippedObjective):
     """
 
     paper = "arXiv 2505.22617"
-    formula = "u as GRPO, but 0 on max(1, fraction N) tokens drawn from cov_low < (A - mean A)(logp - mean logp) < cov_high"
+    formula = (
+        "u as GRPO, but 0 on max(1, fraction N) tokens drawn from cov_low < (A - mean A)(logp - mean logp) < cov_high"
+    )
 
     aggregation: Aggregation = "token-mean"
     fraction: float = Field(default=2e-4, gt=0, le=1)

@@ -2,10 +2,10 @@ from typing import Self
 
 import torch
 from pydantic import Field, model_validator
+from rlzoo.algorithms.grpo import GRPO
 from torch import Tensor
 
 from rlzoo import Aggregation, UserError
-from rlzoo.algorithms.grpo import GRPO
 
 
 class DAPO(GRPO):
@@ -41,7 +41,9 @@ class DAPO(GRPO):
         limit = self.max_length or max_length
         buffer = self.buffer or limit / 5
         if buffer > limit:
-            raise UserError(f"buffer ({buffer}) is longer than the limit ({limit}), so it would penalise every response.")
+            raise UserError(
+                f"buffer ({buffer}) is longer than the limit ({limit}), so it would penalise every response."
+            )
         return rewards - self.factor * ((lengths - (limit - buffer)) / buffer).clamp(0, 1)
 
     def keep_groups(self, rewards: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 from pydantic import Field
-from torch import Tensor
-
 from rlzoo.algorithms.dppo_tv import DPPOTV
+from torch import Tensor
 
 
 class DPPOKL(DPPOTV):

@@ -1,5 +1,6 @@
-from rlzoo import Advantage, Aggregation
 from rlzoo.algorithms.grpo import GRPO
+
+from rlzoo import Advantage, Aggregation
 
 
 class DrGRPO(GRPO):

@@ -1,9 +1,9 @@
 import torch
 from pydantic import Field
+from rlzoo.algorithms._covariance import covariance, take_quota
 from torch import Tensor
 
 from rlzoo import Aggregation, Batch, RatioObjective, Term
-from rlzoo.algorithms._covariance import covariance, take_quota
 
 
 class KLCov(RatioObjective):

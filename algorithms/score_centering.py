@@ -36,7 +36,8 @@ class ScoreCentering(Objective):
         return self.corrected(batch, [], [])
 
     def corrected(self, batch: Batch, weights: Sequence[Tensor], corrections: Sequence[Correction]) -> Term:
-        assert batch.top_logp is not None and batch.rollout_top_logp is not None
+        assert batch.top_logp is not None
+        assert batch.rollout_top_logp is not None
         importance = next((each for each in corrections if isinstance(each, ImportanceWeight)), None)
 
         def f(ratio: Tensor) -> Tensor:

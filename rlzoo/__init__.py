@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rlzoo.objective.algorithm import Loss as Loss
     from rlzoo.objective.batch import Batch as Batch
     from rlzoo.objective.batch import Totals as Totals
+    from rlzoo.objective.batch import bounded_exp as bounded_exp
     from rlzoo.objective.discrepancy import discrepancy as discrepancy
     from rlzoo.objective.importance import ImportanceWeight as ImportanceWeight
     from rlzoo.objective.parts import Correction as Correction
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from rlzoo.objective.parts import Term as Term
     from rlzoo.objective.ratios import ClippedObjective as ClippedObjective
     from rlzoo.objective.ratios import RatioObjective as RatioObjective
-    from rlzoo.objective.batch import bounded_exp as bounded_exp
     from rlzoo.objective.spec import algorithm as algorithm
     from rlzoo.tasks.grader import grade as grade
 

@@ -50,7 +50,11 @@ def parse_value(text: str) -> Any:
 def flatten(values: Mapping[str, Any], prefix: str = "", separator: str = ".") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        flat |= flatten(value, prefix + name + separator, separator) if isinstance(value, Mapping) else {prefix + name: value}
+        flat |= (
+            flatten(value, prefix + name + separator, separator)
+            if isinstance(value, Mapping)
+            else {prefix + name: value}
+        )
     return flat
 
 

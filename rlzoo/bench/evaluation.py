@@ -34,8 +34,12 @@ class EvalSettings(Settings):
     seed: int
 
 
-def evaluate(settings: EvalSettings, out: Path | None, batch: int, on_progress: Callable[[int, int], None]) -> dict[str, Any]:
-    task = load_task(TaskSettings(data=settings.data, max_prompt_tokens=2**15), lambda: model_folder(settings.model), training=False)
+def evaluate(
+    settings: EvalSettings, out: Path | None, batch: int, on_progress: Callable[[int, int], None]
+) -> dict[str, Any]:
+    task = load_task(
+        TaskSettings(data=settings.data, max_prompt_tokens=2**15), lambda: model_folder(settings.model), training=False
+    )
     model, prompts = model_folder(settings.model), task.test_prompts(settings.limit)
     identity = settings.model_dump(exclude={"model", "data", "limit"}) | {
         "format": FORMAT,
@@ -70,22 +74,38 @@ def evaluate(settings: EvalSettings, out: Path | None, batch: int, on_progress: 
     return result
 
 
-def _answer(sampler: EmbeddedSampler, task: Task, prompts: list[Prompt], first: int, settings: EvalSettings) -> list[dict[str, Any]]:
+def _answer(
+    sampler: EmbeddedSampler, task: Task, prompts: list[Prompt], first: int, settings: EvalSettings
+) -> list[dict[str, Any]]:
     k, began = settings.k, time.monotonic()
     seeds = np.concatenate([sequence_seeds(k, settings.seed, "eval", first + i) for i in range(len(prompts))])
-    rollout = sampler.generate(Request([each.ids for each in prompts], k, seeds, settings.max_tokens, task.stop_ids, settings.temperature))
-    correct = task.grade([each.answer for each in prompts for _ in range(k)], rollout.tokens.numpy(), rollout.lengths.numpy()).correct
-    texts = [task.decode(row[:length]) for row, length in zip(rollout.tokens.tolist(), rollout.lengths.tolist(), strict=True)]
-    columns = {"correct": correct.tolist(), "truncated": rollout.truncated.tolist(), "lengths": rollout.lengths.tolist(), "responses": texts}
+    rollout = sampler.generate(
+        Request([each.ids for each in prompts], k, seeds, settings.max_tokens, task.stop_ids, settings.temperature)
+    )
+    correct = task.grade(
+        [each.answer for each in prompts for _ in range(k)], rollout.tokens.numpy(), rollout.lengths.numpy()
+    ).correct
+    texts = [
+        task.decode(row[:length]) for row, length in zip(rollout.tokens.tolist(), rollout.lengths.tolist(), strict=True)
+    ]
+    columns = {
+        "correct": correct.tolist(),
+        "truncated": rollout.truncated.tolist(),
+        "lengths": rollout.lengths.tolist(),
+        "responses": texts,
+    }
     seconds = (time.monotonic() - began) / len(prompts)
     return [
-        {"problem": first + i, "answer": prompt.answer, "seconds": seconds} | {name: values[i * k : (i + 1) * k] for name, values in columns.items()}
+        {"problem": first + i, "answer": prompt.answer, "seconds": seconds}
+        | {name: values[i * k : (i + 1) * k] for name, values in columns.items()}
         for i, prompt in enumerate(prompts)
     ]
 
 
 def _summarise(lines: list[dict[str, Any]]) -> dict[str, Any]:
-    correct, truncated, lengths = (np.array([line[key] for line in lines], dtype=float) for key in ("correct", "truncated", "lengths"))
+    correct, truncated, lengths = (
+        np.array([line[key] for line in lines], dtype=float) for key in ("correct", "truncated", "lengths")
+    )
     return {
         "avg_at_k": over_problems(correct.mean(1)).as_dict(),
         "pass_at_k": over_problems(correct.max(1)).as_dict(),

@@ -66,13 +66,20 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
             algorithm=hashlib.sha256("".join(source.sha256 for source in sources).encode()).hexdigest(),
         ),
         versions=_versions(),
-        hardware={"device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(), "threads": _threads(settings)},
+        hardware={
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(),
+            "threads": _threads(settings),
+        },
         notes=task.notes,
     )
     return record, algorithm, task, model
 
 
-def train(job: Job, on_step: Callable[[Metrics], None] = lambda metrics: None, on_notes: Callable[[Sequence[str]], None] = lambda notes: None) -> StoredRun:
+def train(
+    job: Job,
+    on_step: Callable[[Metrics], None] = lambda metrics: None,
+    on_notes: Callable[[Sequence[str]], None] = lambda notes: None,
+) -> StoredRun:
     """Start the run, resume it, or return it if it is over. `on_step` sees the stored steps too."""
     record, algorithm, task, model = describe(job)
     with RunFolder.claim(job.folder, record) as folder:

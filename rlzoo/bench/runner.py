@@ -49,7 +49,7 @@ def unfinished(jobs: Sequence[Job], root: Path, on_notes: Callable[[Sequence[str
         changed += differences(stored.entry(), wanted.get((stored.algorithm.name, stored.track), stored).entry())
         if changed:
             raise UserError(
-                f"{folder} was run with other settings, and is left as it is. Choose another --out, or undo the change:\n  "
+                f"{folder} was run with other settings, and is left as it is. Choose another --out, or undo:\n  "
                 + "\n  ".join(changed[:12])
             )
     return [job for job in jobs if not ((job.folder / RECORD).exists() and read_record(job.folder).is_over)]
@@ -59,7 +59,8 @@ def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable
     """One run's failure does not stop the others."""
     waiting, failures = deque(jobs), []
     busy: dict[Any, tuple[Any, Job]] = {}
-    context, processes = multiprocessing.get_context("spawn"), []
+    context = multiprocessing.get_context("spawn")
+    processes: list[Any] = []
 
     def assign(connection: Any = None, process: Any = None) -> None:
         if connection is None:
@@ -75,13 +76,17 @@ def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable
         while waiting or busy:
             while waiting and len(busy) < workers:
                 assign()
-            for connection in wait(list(busy)):
+            ready: list[Any] = wait(list(busy))
+            for connection in ready:
                 process, job = busy[connection]
                 try:
-                    kind, content = connection.recv()  # type: ignore[union-attr]
+                    kind, content = connection.recv()
                 except (EOFError, ConnectionError):
                     process.join()
-                    kind, content = "died", (f"its process ended with status {process.exitcode}; it may have run out of memory",)
+                    kind, content = (
+                        "died",
+                        (f"its process ended with status {process.exitcode}; it may have run out of memory",),
+                    )
                 if kind == "step":
                     on_step(job, content)
                     continue
@@ -122,7 +127,9 @@ def _serve(connection: Connection, quiet: bool) -> None:
                 connection.send(("end", None))
             except Exception as error:
                 mistake = isinstance(error, UserError)
-                connection.send(("end", (str(error) if mistake else f"{type(error).__name__}: {first_line(error)}", mistake)))
+                connection.send(
+                    ("end", (str(error) if mistake else f"{type(error).__name__}: {first_line(error)}", mistake))
+                )
     except (KeyboardInterrupt, EOFError, ConnectionError):
         return
 

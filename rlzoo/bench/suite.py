@@ -59,11 +59,18 @@ class Suite(Workload):
     def run_settings(self, track: str, seed: int) -> RunSettings:
         if track not in self.tracks:
             raise unknown(f"track of the suite {self.name}:", track, self.tracks)
-        return RunSettings(**{name: getattr(self, name) for name in Workload.model_fields}, sampler=self.tracks[track], seed=seed)
+        return RunSettings(
+            **{name: getattr(self, name) for name in Workload.model_fields}, sampler=self.tracks[track], seed=seed
+        )
 
     def record(self) -> SuiteRecord:
         return SuiteRecord(
-            name=self.name, version=self.version, source=self._source or self.name, changes=self._changes, scoring=self.scoring, length_factor=self.length_factor
+            name=self.name,
+            version=self.version,
+            source=self._source or self.name,
+            changes=self._changes,
+            scoring=self.scoring,
+            length_factor=self.length_factor,
         )
 
 
@@ -81,7 +88,7 @@ def load_suite(source: str, changes: Sequence[str] = ()) -> Suite:
         if not equals:
             raise UserError(f"Write a change as key=value, as in rollout.prompts=4, not {change!r}.")
         key, before = key.strip().lower(), original.get(key.strip().lower())
-        value = text if isinstance(before, str) else parse_value(text)
+        value: Any = text if isinstance(before, str) else parse_value(text)
         if isinstance(before, list) and not isinstance(value, list):
             value = [parse_value(item) for item in text.strip("[]").split(",")]
         if key not in original or value != before:
@@ -110,7 +117,7 @@ def _read(source: str, extending: tuple[Path, ...]) -> dict[str, Any]:
         hint = "Decimals take a point, text takes quotes, and a title needs a # before it."
         raise UserError(f"{path} is not valid TOML: {error}. {hint}") from None
     require_shallow(parsed, str(path))
-    values = {"name": path.stem} | _lower_keys(parsed, path)
+    values: dict[str, Any] = {"name": path.stem} | _lower_keys(parsed, path)
     if isinstance(values.get("format"), int) and values["format"] > 1:
         raise UserError(f"{path} has format {values['format']}, but this rlzoo reads format 1. Upgrade rlzoo.")
     for table, key in (("model", "source"), ("task", "data"), ("task", "test")):
@@ -126,12 +133,18 @@ def _read(source: str, extending: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def _lower_keys(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    lowered = {key.lower(): _lower_keys(value, path) if isinstance(value, dict) else value for key, value in table.items()}
+    lowered = {
+        key.lower(): _lower_keys(value, path) if isinstance(value, dict) else value for key, value in table.items()
+    }
     if len(lowered) < len(table):
         raise UserError(f"{path}: two of {', '.join(table)} differ only in letter case. Keep one.")
     return lowered
 
 
 def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    both = {key: _merged(base[key], value) for key, value in over.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
+    both = {
+        key: _merged(base[key], value)
+        for key, value in over.items()
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+    }
     return {**base, **over, **both}

@@ -50,7 +50,15 @@ def run(options: Options) -> Outcome:
     root = options.out or Path("runs") / Path(suite.name).name
     algorithms = [rlzoo.algorithm(spec) for spec in options.algorithms or suite.algorithms]
     jobs = [
-        Job(algorithm, suite, track, seed, folder_for(root, algorithm.name, track, seed), options.track_with, options.keep_models)
+        Job(
+            algorithm,
+            suite,
+            track,
+            seed,
+            folder_for(root, algorithm.name, track, seed),
+            options.track_with,
+            options.keep_models,
+        )
         for seed in options.seeds or suite.seeds
         for track in options.tracks or suite.tracks
         for algorithm in algorithms
@@ -65,7 +73,9 @@ def run(options: Options) -> Outcome:
         if len(failures) == len(jobs):
             return Outcome({"tracks": {}}, lambda: None, status, problem)
         ranked = rank_and_write([root], root)
-    return Outcome(ranked.result, ranked.show, status, f"{len(failures)} runs failed; the same command resumes them.\n{problem}")
+    return Outcome(
+        ranked.result, ranked.show, status, f"{len(failures)} runs failed; the same command resumes them.\n{problem}"
+    )
 
 
 def _label(job: "Job") -> str:

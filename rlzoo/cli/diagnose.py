@@ -16,7 +16,7 @@ class Options(CommonOptions):
     logs: Positional[tuple[Path, ...]] = ()
     """Log files or run folders."""
     column: tuple[str, ...] = ()
-    """Keys that rlzoo does not know, as SIGNAL=KEY. Signals: step, reward, accuracy, mismatch, entropy, grad_norm, length."""
+    """Other keys, as SIGNAL=KEY. Signals: step, reward, accuracy, mismatch, entropy, grad_norm, length."""
     log_every: int | None = None
     """Steps between the records of a log that does not number them."""
     out: Path | None = None

@@ -45,7 +45,9 @@ def run(options: Options) -> Outcome:
         for name in ("avg", "pass"):
             share = result[f"{name}_at_k"]
             print(f"  {name}@{options.k}: {share['value']:.3f}  [{share['low']:.3f}, {share['high']:.3f}]")
-        print(f"  truncated at {options.max_tokens} tokens: {result['truncated']:.1%}; mean length {result['length']:.0f}")
+        print(
+            f"  truncated at {options.max_tokens} tokens: {result['truncated']:.1%}; mean length {result['length']:.0f}"
+        )
         print(printable(f"Responses are in {result['folder']}."))
 
     return Outcome(result, show)

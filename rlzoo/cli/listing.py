@@ -23,11 +23,19 @@ def run(options: Options) -> Outcome:
             print(zoo_page(), end="")
             return
         rows = [
-            (each["name"], each["kind"], each["paper"], ", ".join(f"{name}={value}" for name, value in each["settings"].items()))
+            (
+                each["name"],
+                each["kind"],
+                each["paper"],
+                ", ".join(f"{name}={value}" for name, value in each["settings"].items()),
+            )
             for each in algorithms
         ]
         print_table("Algorithms: write one as NAME[+NAME][:key=value,...]", ("Name", "Kind", "Paper", "Settings"), rows)
-        tracks = [(suite.name, ", ".join(suite.tracks), str(suite.steps), str(len(suite.seeds)), suite.description) for suite in suites]
+        tracks = [
+            (suite.name, ", ".join(suite.tracks), str(suite.steps), str(len(suite.seeds)), suite.description)
+            for suite in suites
+        ]
         print_table("Suites", ("Name", "Tracks", "Steps", "Seeds", "About"), tracks)
 
     return Outcome({"algorithms": algorithms, "suites": [suite.model_dump(mode="json") for suite in suites]}, show)

@@ -25,7 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if not words or words[0] in ("-h", "--help", "help"):
         listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
-        print(f"usage: rlzoo COMMAND [options]\n\n{listed}\n\n`rlzoo COMMAND --help` gives its options. Each takes --json.")
+        print(
+            f"usage: rlzoo COMMAND [options]\n\n{listed}\n\n`rlzoo COMMAND --help` has the options. Each takes --json."
+        )
         return 0
     if words[0] == "--version":
         print(f"rlzoo {rlzoo.__version__}")
@@ -39,7 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 1
     except (OSError, MemoryError) as error:
-        return _fail(f"the machine failed: {error or 'out of memory'}. Put that right, and run the same command again.", 1)
+        return _fail(
+            f"the machine failed: {error or 'out of memory'}. Put that right, and run the same command again.", 1
+        )
 
 
 def _run(name: str, flags: list[str]) -> int:
@@ -50,7 +54,9 @@ def _run(name: str, flags: list[str]) -> int:
     from rlzoo.files.writing import to_json
 
     module = import_module(f"rlzoo.cli.{COMMANDS[name][0]}")
-    command = tyro.cli(module.Options, args=_gathered(flags), prog=f"rlzoo {name}", config=(tyro.conf.FlagCreatePairsOff,))
+    command = tyro.cli(
+        module.Options, args=_gathered(flags), prog=f"rlzoo {name}", config=(tyro.conf.FlagCreatePairsOff,)
+    )
     # With --json, whatever else gets printed, by an algorithm's file too, stays off standard output.
     with contextlib.redirect_stdout(sys.stderr if command.json else sys.stdout):
         outcome = module.run(command)

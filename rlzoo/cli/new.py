@@ -64,13 +64,17 @@ class Options(CommonOptions):
 def run(options: Options) -> Outcome:
     path = Path(options.name.removesuffix(".py") + ".py")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,79}", path.stem):
-        raise UserError(f"{path.stem!r} cannot name an algorithm. Start with a letter, then use letters, digits, _ and -.")
+        raise UserError(
+            f"{path.stem!r} cannot name an algorithm. Start with a letter, then use letters, digits, _ and -."
+        )
     if not path.parent.is_dir():
         raise UserError(f"There is no folder {path.parent}.")
     name = "".join(word.capitalize() for word in re.split("[_-]", path.stem))
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(_TEMPLATES[options.kind].format(name=name + "Algorithm" * (name in ("Field", "True", "False", "None"))))
+            file.write(
+                _TEMPLATES[options.kind].format(name=name + "Algorithm" * (name in ("Field", "True", "False", "None")))
+            )
     except FileExistsError:
         raise UserError(f"{path} exists already, and is left as it is. Choose another name.") from None
     steps = f"Wrote {path}. Edit it, then:\n  rlzoo check {path}\n  rlzoo bench {path} grpo --out runs/{path.stem}"

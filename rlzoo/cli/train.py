@@ -42,7 +42,10 @@ def run(options: Options) -> Outcome:
 
     def show() -> None:
         names = ("reward", "accuracy", "mismatch", "router_flips", "entropy", "grad_norm")
-        print(f"Step {last['step']}: " + ", ".join(f"{name} {last[name]:.3g}" for name in names if last.get(name) is not None))
+        print(
+            f"Step {last['step']}: "
+            + ", ".join(f"{name} {last[name]:.3g}" for name in names if last.get(name) is not None)
+        )
         print_diagnosis(diagnosis)
 
     record = stored.record

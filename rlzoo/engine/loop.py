@@ -108,7 +108,11 @@ class Trainer:
             missing -= int(keep.sum())
             if not missing:
                 break
-        counts: Metrics = {"rounds": len(rollouts), "groups_trained": settings.prompts - missing, "grader_timeouts": timeouts}
+        counts: Metrics = {
+            "rounds": len(rollouts),
+            "groups_trained": settings.prompts - missing,
+            "grader_timeouts": timeouts,
+        }
         return Groups(Rollout.join(rollouts), torch.cat(rewards)), torch.cat(kept), counts
 
     def _measure(self, groups: Groups, old: Scores, ref_logp: Tensor) -> Metrics:

@@ -116,7 +116,9 @@ class Workload(Settings):
     def _every_update_has_data(self) -> Self:
         responses = self.rollout.prompts * self.rollout.group_size
         if self.optimiser.updates > responses:
-            raise ValueError(f"optimiser.updates is {self.optimiser.updates}, but a step has only {responses} responses")
+            raise ValueError(
+                f"optimiser.updates is {self.optimiser.updates}, but a step has only {responses} responses"
+            )
         return self
 
 

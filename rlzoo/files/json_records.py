@@ -30,7 +30,9 @@ class _Cursor:
     def _read_more(self) -> bool:
         pending = self.text[self.position :]
         if len(pending) > MAX_LINE_CHARACTERS:
-            raise UserError(f"{self.path}:{self.line}: a record is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
+            raise UserError(
+                f"{self.path}:{self.line}: a record is over the limit of {MAX_LINE_CHARACTERS:,} characters."
+            )
         more = self._file.read(max(_BLOCK, len(pending)))
         self.text, self.position = pending + more, 0
         return bool(more)

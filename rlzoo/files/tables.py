@@ -27,7 +27,10 @@ class Table:
         """Each row's first line number and its cells, which are fewer than the header's in a short row."""
         csv.field_size_limit(MAX_LINE_CHARACTERS)
         reader = csv.reader(
-            islice(lines(self.path), self.header_line, None), delimiter=self.separator, skipinitialspace=True, strict=True
+            islice(lines(self.path), self.header_line, None),
+            delimiter=self.separator,
+            skipinitialspace=True,
+            strict=True,
         )
         width, line = len(self.header), self.header_line + 1
         try:
@@ -49,7 +52,9 @@ def find_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     for number, line in enumerate(islice(lines(path), _HEADER_WITHIN), 1):
         splits = {
-            separator: [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            separator: [
+                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            ]
             for separator in ",;\t|"
         }
         if fitting := [separator for separator, cells in splits.items() if is_header(cells)]:

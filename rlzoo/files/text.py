@@ -15,7 +15,7 @@ MAX_NESTING = 64
 # Bytes that are not UTF-8 are most often a spreadsheet's Windows-1252.
 codecs.register_error(
     "rlzoo-windows",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
+    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[union-attr]
 )
 
 
@@ -37,7 +37,9 @@ def open_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> TextIO:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return path.open(encoding="utf-16", errors="replace")
     if b"\0" in start or start.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x80")):
-        raise UserError(f"{path} is not text. Unpack an archive, and save a spreadsheet as CSV; pickles are never read.")
+        raise UserError(
+            f"{path} is not text. Unpack an archive, and save a spreadsheet as CSV; pickles are never read."
+        )
     return path.open(encoding="utf-8-sig", errors="rlzoo-windows")
 
 
@@ -56,7 +58,9 @@ def lines(path: Path, max_bytes: int = MAX_FILE_BYTES) -> Iterator[str]:
 def require_shallow(value: object, place: str) -> None:
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        children = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        children = (
+            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
+        )
         if not (level := [child for each in children for child in each if isinstance(child, dict | list)]):
             return
     raise too_deep(place)

@@ -71,7 +71,9 @@ class Collector:
     def history(self) -> History:
         notes, scale = list(self.notes), 1 if self.numbered else self.steps_per_record or 1
         if not self.numbered:
-            notes.append(f"The records have no step. Steps are inferred: record n is step {scale if scale > 1 else ''}n.")
+            notes.append(
+                f"The records have no step. Steps are inferred: record n is step {scale if scale > 1 else ''}n."
+            )
         if (stride := max(column.stride for column in self.columns.values())) > 1:
             notes.append(f"The log is long, so each point is the mean of up to {stride} records.")
         series = {key: column.series(scale) for key, column in self.columns.items() if column.steps}
@@ -80,7 +82,11 @@ class Collector:
             if not (self.numbered if signal == "step" else signal in chosen):
                 raise UserError(f"{self.name} has no numbers under {key!r}, which --column names as its {signal}.")
         signals = {signal: series[key] for signal, key in chosen.items()}
-        if "accuracy" in signals and 1 < signals["accuracy"].values.max() <= 100 and signals["accuracy"].values.min() >= 0:
+        if (
+            "accuracy" in signals
+            and 1 < signals["accuracy"].values.max() <= 100
+            and signals["accuracy"].values.min() >= 0
+        ):
             signals["accuracy"] = Series(signals["accuracy"].steps, signals["accuracy"].values / 100)
             notes.append(f"{chosen['accuracy']} is read as a percentage.")
         metric = None
@@ -95,13 +101,21 @@ class Collector:
 
     def _mismatch(self, key: str, series: Mapping[str, Series]) -> tuple[str, str, Series]:
         by_name = {canonical(name): each for name, each in series.items()}
-        if "mismatch" not in self._keys.columns and canonical(key) != "mismatch" and by_name.keys() >= set(VERL_MOMENTS):
+        if (
+            "mismatch" not in self._keys.columns
+            and canonical(key) != "mismatch"
+            and by_name.keys() >= set(VERL_MOMENTS)
+        ):
             moments = [by_name[name] for name in VERL_MOMENTS]
             steps = np.intersect1d(np.intersect1d(moments[0].steps, moments[1].steps), moments[2].steps)
             chi2, k3, k1 = (each.values[np.isin(each.steps, steps)] for each in moments)
             # A log rounded to three decimals has lost the digits that this needs.
             if len(steps) and ((variance := chi2 + 1 - (1 + k3 - k1) ** 2) > 0).all():
-                return " + ".join(VERL_MOMENTS), "standard deviation of rho, recovered", Series(steps, np.sqrt(variance))
+                return (
+                    " + ".join(VERL_MOMENTS),
+                    "standard deviation of rho, recovered",
+                    Series(steps, np.sqrt(variance)),
+                )
         measure, found = MISMATCH_MEASURES.get(canonical(key), "the measure that --column names"), series[key]
         if measure.startswith("sqrt"):
             return key, measure, Series(found.steps, np.sqrt(2 * found.values.clip(min=0)))

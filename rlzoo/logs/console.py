@@ -9,7 +9,8 @@ from rlzoo.files.text import lines
 from rlzoo.logs.collector import Collector
 from rlzoo.logs.keys import Keys
 
-_NUMBER = r"""(?:(?:np|numpy)\.\w+\(|tensor\()?['"]?([-+]?(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf(?:inity)?))"""
+_WRAPPER = r"""(?:(?:np|numpy)\.\w+\(|tensor\()?['"]?"""
+_NUMBER = _WRAPPER + r"""([-+]?(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf(?:inity)?))"""
 _VERL_START = re.compile(r"(?<![\w/])step: ?(\d+) - ", re.IGNORECASE)
 _VERL_VALUE = re.compile(_NUMBER + r"\)?", re.IGNORECASE)
 # The delimiter that must follow a value drops one that was cut short.
@@ -31,7 +32,11 @@ def read_console(path: Path, name: str, keys: Keys) -> Collector:
             whole = raw.endswith("\n") and len(raw.rstrip("\n")) != _CAPTURE_LIMIT
             collector.add(verl.parse(line[start.end() :], int(start[1]), whole), int(start[1]))
         elif (brace := line.find("{")) >= 0:
-            values = ((key[1], _DICT_VALUE.match(line, key.end())) for key in _DICT_KEY.finditer(line, brace) if keys.is_wanted(key[1]))
+            values = (
+                (key[1], _DICT_VALUE.match(line, key.end()))
+                for key in _DICT_KEY.finditer(line, brace)
+                if keys.is_wanted(key[1])
+            )
             record = {key: float(value[1].replace(",", ".")) for key, value in values if value}
             before = _STEP_BEFORE_DICT.search(line, max(0, brace - 40), brace)
             collector.add(record, int(before[1]) if before else None)

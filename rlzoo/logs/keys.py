@@ -17,16 +17,32 @@ MISMATCH_MEASURES = {
     "train_rollout_logprob_abs_diff": "mean absolute gap in log-prob",
     "training/rollout_probs_diff_mean": "mean absolute gap in probability",
     "token_mult_prob_error": "mean of exp |log rho|, less 1",
-    **dict.fromkeys(("rollout_corr/k3_kl", "mis_k3_kl", "gen_kl_error", "k3_kl"), "sqrt(2 k3), an estimate of the std of rho"),
+    **dict.fromkeys(
+        ("rollout_corr/k3_kl", "mis_k3_kl", "gen_kl_error", "k3_kl"), "sqrt(2 k3), an estimate of the std of rho"
+    ),
     **dict.fromkeys(("rollout_corr/kl", "mis_kl", "vllm_kl"), "sqrt(2 k1), a noisy estimate of the std of rho"),
 }
 _STATISTIC = "(?:(?:avg|mean|average)_)?{}(?:[_/](?:avg|mean))?"
 _PATTERNS = {
     "step": ["training/global_step", "global_step", "(rollout/)?step", "_step", "steps|iter|iteration|update"],
-    "reward": ["critic/score/mean", "(rollout/)?raw_reward", "(rollout/|critic/)?" + _STATISTIC.format("(rewards?|score)")],
-    "accuracy": [r"val-core/.*/(acc|reward)/mean@\d+", "val/test_score/.*", "((eval|val|validation|test)[_/])?acc(uracy)?"],
+    "reward": [
+        "critic/score/mean",
+        "(rollout/)?raw_reward",
+        "(rollout/|critic/)?" + _STATISTIC.format("(rewards?|score)"),
+    ],
+    "accuracy": [
+        r"val-core/.*/(acc|reward)/mean@\d+",
+        "val/test_score/.*",
+        "((eval|val|validation|test)[_/])?acc(uracy)?",
+    ],
     "mismatch": [re.escape(key) for key in MISMATCH_MEASURES],
-    "entropy": ["actor/entropy", _STATISTIC.format("entropy"), "(actor/)?entropy_loss", "approx_entropy", "(?!critic).*[_/]entropy"],
+    "entropy": [
+        "actor/entropy",
+        _STATISTIC.format("entropy"),
+        "(actor/)?entropy_loss",
+        "approx_entropy",
+        "(?!critic).*[_/]entropy",
+    ],
     "grad_norm": ["actor[/_]grad_norm", "(policy[/_])?grad(ient)?_norm"],
     "length": [
         "completions/mean_length",
@@ -47,7 +63,10 @@ def canonical(key: str) -> str:
 @lru_cache(maxsize=8192)
 def _ranks(key: str) -> dict[str, int]:
     name = canonical(key)
-    found = {signal: [i for i, pattern in enumerate(patterns) if pattern.fullmatch(name)] for signal, patterns in _COMPILED.items()}
+    found = {
+        signal: [i for i, pattern in enumerate(patterns) if pattern.fullmatch(name)]
+        for signal, patterns in _COMPILED.items()
+    }
     return {signal: ranks[0] for signal, ranks in found.items() if ranks}
 
 

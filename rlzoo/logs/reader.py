@@ -16,12 +16,18 @@ from rlzoo.scoring.history import History
 from rlzoo.settings import flatten
 
 
-def read_logs(paths: Sequence[Path], columns: Mapping[str, str] | None = None, log_every: int | None = None) -> list[History]:
+def read_logs(
+    paths: Sequence[Path], columns: Mapping[str, str] | None = None, log_every: int | None = None
+) -> list[History]:
     keys = Keys(columns)
     charted: dict[str, Collector] = {}
     found: list[History | Collector] = []
     for path in paths:
-        ours = [path.parent] if path.name in ("run.json", "metrics.jsonl") and path.with_name("run.json").exists() else run_folders(path)
+        ours = (
+            [path.parent]
+            if path.name in ("run.json", "metrics.jsonl") and path.with_name("run.json").exists()
+            else run_folders(path)
+        )
         if ours:
             found += [StoredRun.read(folder).history(str(folder)) for folder in ours]
             continue
@@ -44,9 +50,13 @@ def _collect(path: Path, keys: Keys, charted: dict[str, Collector]) -> list[Coll
         if (path / "trainer_state.json").is_file():
             return _collect(path / "trainer_state.json", keys, charted)
         if not events:
-            raise UserError(f"{path} holds no run.json, trainer_state.json or TensorBoard events. Name the log file itself.")
+            raise UserError(
+                f"{path} holds no run.json, trainer_state.json or TensorBoard events. Name the log file itself."
+            )
         folders = dict.fromkeys(file.parent for file in events)
-        return [_read_events([file for file in events if file.parent == folder], str(folder), keys) for folder in folders]
+        return [
+            _read_events([file for file in events if file.parent == folder], str(folder), keys) for folder in folders
+        ]
     if b"brain.Event:" in first_bytes(path)[:64]:
         return [_read_events([path], str(path), keys)]
     if starts_as_json(path):
@@ -94,7 +104,13 @@ def _read_events(files: Sequence[Path], name: str, keys: Keys) -> Collector:
     for file in files:
         first_bytes(file)
         for event in loaders.EventFileLoader(str(file)).Load():
-            wanted = {each.tag: tensors.make_ndarray(each.tensor) for each in event.summary.value if keys.is_wanted(each.tag)}
-            scalars = {tag: float(value.item()) for tag, value in wanted.items() if value.size == 1 and value.dtype.kind in "fiu"}
+            wanted = {
+                each.tag: tensors.make_ndarray(each.tensor) for each in event.summary.value if keys.is_wanted(each.tag)
+            }
+            scalars = {
+                tag: float(value.item())
+                for tag, value in wanted.items()
+                if value.size == 1 and value.dtype.kind in "fiu"
+            }
             collector.add(scalars, event.step)
     return collector

@@ -31,7 +31,9 @@ def read_table(table: Table, name: str, keys: Keys, charted: dict[str, Collector
             raise UserError(f"{table.path}:{table.header_line}: two columns are named {title!r}. Remove or rename one.")
     collectors = {run: charted.setdefault(run, Collector(run, keys)) if run else Collector(name, keys) for run in runs}
     used = [column for columns in runs.values() for column in columns.values()] + [step_column] * (step_key is not None)
-    mark = decimal_mark(table, ((line, cells[i]) for line, cells in table.rows() for i in used if i is not None and i < len(cells)))
+    mark = decimal_mark(
+        table, ((line, cells[i]) for line, cells in table.rows() for i in used if i is not None and i < len(cells))
+    )
 
     def read(line: int, cells: list[str], column: int | None) -> float | None:
         if column is None or column >= len(cells) or cells[column].lower() in _BLANK:

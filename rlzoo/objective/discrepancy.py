@@ -1,6 +1,7 @@
 """How far the learner's log-probs are from the sampler's. docs/metrics.md defines each measure."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from torch import Tensor
 from rlzoo.errors import UserError
 
 BIN_EDGES = (0.0, 0.01, 0.1, 0.5, 1.0)
-BIN_KEYS = tuple(f"rho_bin_{low:g}_{high:g}" for low, high in zip(BIN_EDGES, BIN_EDGES[1:], strict=False))
+BIN_KEYS = tuple(f"rho_bin_{low:g}_{high:g}" for low, high in pairwise(BIN_EDGES))
 KEYS = (
     *("mismatch", "pcc", "rho_mean", "rho_max", "rho_min", "k1_kl", "k3_kl", "chi2_token", "chi2_seq", "ess"),
     *("ppl_ratio", "logp_abs_diff_mean", "logp_abs_diff_max", "logp_abs_diff_seq_mean"),

@@ -54,5 +54,6 @@ def caption(board: Board) -> str:
         + (f", modified ({', '.join(suite.changes)})" if suite.changes else "")
         + f". Sampler: {sampler.weights} weights, {sampler.activations} activations"
         + (f", {sampler.lag} steps behind" if sampler.lag else "")
-        + f". {settings.steps} steps of {settings.optimiser.updates} updates; seeds {', '.join(map(str, board.seeds))}.{start}"
+        + f". {settings.steps} steps of {settings.optimiser.updates} updates"
+        + f"; seeds {', '.join(map(str, board.seeds))}.{start}"
     )

@@ -6,11 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from rlzoo.errors import UserError
-from rlzoo.files.text import printable
 from rlzoo.files.writing import make_folder, to_json, write_text
 from rlzoo.report import cells, plots
 from rlzoo.report.templates import render, require_ours
@@ -34,13 +31,25 @@ def write_leaderboard(boards: Sequence[Board], folder: Path) -> list[Path]:
         written.append(folder / f"curves-{board.title if plain else index + 1}.png")
         plots.save_png(figure, written[-1])
         rows = [(row, cells.cells(board, row)) for row in board.rows]
-        tables.append({"board": board, "caption": cells.caption(board), "rows": rows, "png": written[-1].name, "svg": _inline(figure)})
+        tables.append(
+            {
+                "board": board,
+                "caption": cells.caption(board),
+                "rows": rows,
+                "png": written[-1].name,
+                "svg": _inline(figure),
+            }
+        )
         for row in board.rows:
             entries[row.label].append((board, row))
     shared = {"tables": tables, "no_forecast": cells.NO_FORECAST, "how_to_read": cells.HOW_TO_READ}
     write_text(written[1], render("leaderboard.md.jinja", **shared))
     sections = {
-        label: {"anchor": f"algorithm-{index}", "rows": pairs, "svg": _inline(plots.curves({board.title: row.histories for board, row in pairs}, label))}
+        label: {
+            "anchor": f"algorithm-{index}",
+            "rows": pairs,
+            "svg": _inline(plots.curves({board.title: row.histories for board, row in pairs}, label)),
+        }
         for index, (label, pairs) in enumerate(sorted(entries.items()), 1)
     }
     write_text(written[2], render("leaderboard.html.jinja", sections=sections, **shared))

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -10,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from rlzoo.files.writing import replacing
 from rlzoo.files.text import printable
+from rlzoo.files.writing import replacing
 from rlzoo.scoring.diagnosis import Diagnosis
 from rlzoo.scoring.early_warning import LIMITS, NEGLIGIBLE_MISMATCH
 from rlzoo.scoring.history import History
@@ -39,15 +40,21 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
 def log_scale(axes: Axes) -> None:
     axes.set_yscale("log")
     low, high = axes.get_ylim()
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high / low < 15 else (1, 3) if high / low < 2000 else (1,)))
+    axes.yaxis.set_major_locator(
+        LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high / low < 15 else (1, 3) if high / low < 2000 else (1,))
+    )
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def curves(entries: Mapping[str, Sequence[History]], title: str, signals: Sequence[str] = ("mismatch", "entropy", "accuracy")) -> Figure:
+def curves(
+    entries: Mapping[str, Sequence[History]], title: str, signals: Sequence[str] = ("mismatch", "entropy", "accuracy")
+) -> Figure:
     """A line for each entry's mean over its seeds, in a band from the lowest seed to the highest."""
     figure, axes = panels(len(signals))
-    styles = [{"color": f"C{i % 10}", "linestyle": ("-", "--", ":")[i // 10 % 3]} for i in range(len(entries))]
+    styles: list[dict[str, Any]] = [
+        {"color": f"C{i % 10}", "linestyle": ("-", "--", ":")[i // 10 % 3]} for i in range(len(entries))
+    ]
     for panel, signal in zip(axes, signals, strict=True):
         panel.set(title=_TITLES.get(signal, signal.replace("_", " ")), xlabel="step")
         largest = 0.0
@@ -57,7 +64,10 @@ def curves(entries: Mapping[str, Sequence[History]], title: str, signals: Sequen
             longest = max(series, key=len).steps
             blocks = np.array_split(longest, min(_POINTS, len(longest)))
             means = np.ma.masked_invalid(
-                [[part.values.mean() if len(part := each.between(b[0] - 0.5, b[-1])) else np.nan for b in blocks] for each in series]
+                [
+                    [part.values.mean() if len(part := each.between(b[0] - 0.5, b[-1])) else np.nan for b in blocks]
+                    for each in series
+                ]
             )
             steps = [block.mean() for block in blocks]
             largest = max(largest, float(means.max()))
@@ -68,7 +78,13 @@ def curves(entries: Mapping[str, Sequence[History]], title: str, signals: Sequen
         elif signal == "mismatch":
             log_scale(panel)
     handles = [axes[0].plot([], [], **style)[0] for style in styles]
-    figure.legend(handles, [literal(name)[-40:] for name in entries], loc="outside lower center", ncols=min(len(entries), 9 if max(map(len, entries)) < 12 else 6), frameon=False)
+    figure.legend(
+        handles,
+        [literal(name)[-40:] for name in entries],
+        loc="outside lower center",
+        ncols=min(len(entries), 9 if max(map(len, entries)) < 12 else 6),
+        frameon=False,
+    )
     figure.suptitle(literal(title), x=0.01, ha="left", fontweight="bold")
     return figure
 
@@ -79,21 +95,42 @@ def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
     figure, axes = panels(len(signals))
     for panel, signal in zip(axes, signals, strict=True):
         series = history[signal]
-        panel.plot(series.steps, series.values, color="C0", linewidth=1, alpha=0.35 if len(series) > 60 else 1, marker="." if len(series) < 20 else "")
+        panel.plot(
+            series.steps,
+            series.values,
+            color="C0",
+            linewidth=1,
+            alpha=0.35 if len(series) > 60 else 1,
+            marker="." if len(series) < 20 else "",
+        )
         if len(series) > 60:
             panel.plot(series.smoothed().steps, series.smoothed().values, color="C0")
-        name = f"mismatch: {history.mismatch_metric}"[:52] if signal == "mismatch" and history.mismatch_metric != signal else signal
+        name = (
+            f"mismatch: {history.mismatch_metric}"[:52]
+            if signal == "mismatch" and history.mismatch_metric != signal
+            else signal
+        )
         panel.set_title(literal(name), fontsize=9)
         panel.set_xlabel("step")
-        if signal in ("mismatch", "entropy", "grad_norm") and series.values.min() > 0 and series.values.max() > 5 * series.values.min():
+        if (
+            signal in ("mismatch", "entropy", "grad_norm")
+            and series.values.min() > 0
+            and series.values.max() > 5 * series.values.min()
+        ):
             log_scale(panel)
         for move in diagnosis.moves:
             if move.signal == signal:
                 panel.axvspan(move.onset, move.last, color="C1", alpha=0.15, linewidth=0)
         if diagnosis.onset_step is not None:
             panel.axvline(diagnosis.onset_step, color="C3", linewidth=1)
-    onset = "" if diagnosis.onset_step is None else f" from step {diagnosis.onset_step:.0f} (red line; abnormal moves are shaded)"
-    figure.suptitle(literal(f"{history.name[-60:]}\n{diagnosis.verdict}{onset}"), x=0.01, ha="left", fontsize=10, fontweight="bold")
+    onset = (
+        ""
+        if diagnosis.onset_step is None
+        else f" from step {diagnosis.onset_step:.0f} (red line; abnormal moves are shaded)"
+    )
+    figure.suptitle(
+        literal(f"{history.name[-60:]}\n{diagnosis.verdict}{onset}"), x=0.01, ha="left", fontsize=10, fontweight="bold"
+    )
     return figure
 
 

@@ -20,8 +20,14 @@ class RunDisplay:
 
     def __init__(self, runs: int, steps: int) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-        columns = (TextColumn("{task.description}", markup=False), BarColumn(16), TextColumn("{task.fields[status]}", markup=False))
-        self._bars = Progress(*columns, console=self._console, refresh_per_second=2, transient=True, disable=not self._console.is_terminal)
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(16),
+            TextColumn("{task.fields[status]}", markup=False),
+        )
+        self._bars = Progress(
+            *columns, console=self._console, refresh_per_second=2, transient=True, disable=not self._console.is_terminal
+        )
         self._total = self._bars.add_task("all runs", total=runs * steps, status="starting")
         self._runs, self._steps, self._ended, self._done = runs, steps, 0, 0
         self._active: dict[str, tuple[TaskID, Detector, list[int]]] = {}
@@ -31,13 +37,19 @@ class RunDisplay:
         self._bars.start()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         if self._console.is_terminal:
             self._bars.stop()
 
     def step(self, label: str, metrics: Mapping[str, float | None], lag: int) -> None:
         if label not in self._active:
-            self._active[label] = (self._bars.add_task(printable(label), total=self._steps, status=""), Detector(lag), [0])
+            self._active[label] = (
+                self._bars.add_task(printable(label), total=self._steps, status=""),
+                Detector(lag),
+                [0],
+            )
         bar, detector, seen = self._active[label]
         step, now = int(metrics["step"] or 0), time.monotonic()
         detector.add(step, metrics)
@@ -45,7 +57,9 @@ class RunDisplay:
         # Stored steps are replayed in an instant, and must not count towards the pace.
         if not self._began or (step > 1 and now - self._began < 0.5):
             self._began, self._began_at = self._began or now, self._done
-        figures = "  ".join(f"{name} {metrics[name]:.3f}" for name in ("reward", "mismatch", "entropy") if metrics.get(name) is not None)
+        figures = "  ".join(
+            f"{name} {metrics[name]:.3f}" for name in ("reward", "mismatch", "entropy") if metrics.get(name) is not None
+        )
         alarms = "".join(f"  WARNING: {each.signal} {each.direction}" for each in detector.ringing())
         status = f"step {step}/{self._steps}  {figures}{alarms}"
         self._bars.update(bar, completed=step, status=status)
@@ -64,4 +78,6 @@ class RunDisplay:
     def _overall(self, now: float) -> str:
         paced = self._done - self._began_at
         left = (self._runs * self._steps - self._done) * (now - self._began) / paced if paced > 0 else None
-        return f"{self._ended}/{self._runs} runs done" + ("" if left is None else f", about {timedelta(seconds=round(left))} left")
+        return f"{self._ended}/{self._runs} runs done" + (
+            "" if left is None else f", about {timedelta(seconds=round(left))} left"
+        )

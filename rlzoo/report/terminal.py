@@ -35,7 +35,11 @@ def print_boards(boards: Sequence[Board]) -> None:
         # The pages have the two last columns too; a narrow terminal has room for intervals only under their values.
         rows = [dict(list(cells(board, row).items())[: None if out.width >= 170 else -2]) for row in board.rows]
         gap = " " if out.width >= 130 else "\n"
-        print_table(f"Track: {board.title}", list(rows[0]), ([f"{c.text}{gap}{c.interval}".strip() for c in row.values()] for row in rows))
+        print_table(
+            f"Track: {board.title}",
+            list(rows[0]),
+            ([f"{c.text}{gap}{c.interval}".strip() for c in row.values()] for row in rows),
+        )
         out.print(caption(board), end="\n\n")
     out.print(HOW_TO_READ, style="dim")
 

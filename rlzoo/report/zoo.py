@@ -11,7 +11,12 @@ from rlzoo.report.templates import render
 def setting_help(kind: type[Part]) -> dict[str, str]:
     """A subclass that only changes a default keeps its parent's help."""
     parents = [parent for parent in reversed(kind.__mro__) if issubclass(parent, Part)]
-    return {name: field.description for parent in parents for name, field in parent.model_fields.items() if field.description}
+    return {
+        name: field.description
+        for parent in parents
+        for name, field in parent.model_fields.items()
+        if field.description
+    }
 
 
 def describe_zoo() -> list[dict[str, Any]]:
@@ -26,7 +31,9 @@ def describe_zoo() -> list[dict[str, Any]]:
                 "summary": summary,
                 "notes": notes.strip(),
                 "formula": kind.formula,
-                "settings": {key: field.default if not field.is_required() else None for key, field in kind.model_fields.items()},
+                "settings": {
+                    key: field.default if not field.is_required() else None for key, field in kind.model_fields.items()
+                },
                 "help": setting_help(kind),
             }
         )

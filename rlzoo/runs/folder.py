@@ -35,11 +35,11 @@ class RunFolder:
             stored = read_record(path)
             if changed := differences(stored.identity(), wanted.identity()):
                 raise UserError(
-                    f"{path} holds a different run, which is left as it is. Choose another --out, or undo the change:\n  "
+                    f"{path} holds a different run, which is left as it is. Choose another --out, or undo:\n  "
                     + "\n  ".join(changed[:12])
                 )
             moved = differences(stored.versions | stored.hardware, wanted.versions | wanted.hardware)
-            note = f"Resumed with other arithmetic, so the last digits may differ from an unbroken run's ({'; '.join(moved)})."
+            note = f"Resumed with other arithmetic, so figures may differ from an unbroken run's ({'; '.join(moved)})."
             if moved and not stored.is_over and note not in stored.notes:
                 stored = stored.model_copy(update={"notes": (*stored.notes, note)})
             yield cls(path, stored)
@@ -63,7 +63,9 @@ class RunFolder:
         try:
             with safe_open(path, "pt") as file:
                 if (version := (file.metadata() or {}).get("rlzoo_format")) != CHECKPOINT_FORMAT:
-                    raise UserError(f"{path} has format {version}, but this rlzoo reads {CHECKPOINT_FORMAT}. Upgrade rlzoo.")
+                    raise UserError(
+                        f"{path} has format {version}, but this rlzoo reads {CHECKPOINT_FORMAT}. Upgrade rlzoo."
+                    )
                 return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except SafetensorError as error:
             raise UserError(f"{path} is damaged ({error}). Delete it to repeat the run from its start.") from None

@@ -47,7 +47,9 @@ class StoredRun:
     @property
     def is_complete(self) -> bool:
         """By the series, so that a run cut short cannot pass for a whole one."""
-        ended = len(self.metrics) == self.record.settings.steps or any(line.get("non_finite") for line in self.metrics[-1:])
+        ended = len(self.metrics) == self.record.settings.steps or any(
+            line.get("non_finite") for line in self.metrics[-1:]
+        )
         return self.record.is_over and ended
 
     def history(self, name: str = "") -> History:

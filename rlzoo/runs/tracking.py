@@ -19,7 +19,9 @@ def require_trackers(trackers: Sequence[Tracker]) -> None:
 
 
 @contextmanager
-def mirroring(trackers: Sequence[Tracker], folder: Path, record: Record) -> Iterator[Callable[[Mapping[str, float | None]], None]]:
+def mirroring(
+    trackers: Sequence[Tracker], folder: Path, record: Record
+) -> Iterator[Callable[[Mapping[str, float | None]], None]]:
     """Each start makes a fresh mirror, into which the caller replays the stored steps. So none is there twice."""
     with ExitStack() as stack:
         mirrors = [stack.enter_context(_MIRRORS[name](folder, record)) for name in dict.fromkeys(trackers)]
@@ -60,7 +62,9 @@ def _wandb(folder: Path, record: Record) -> Iterator[Mirror]:
             settings=wandb.Settings(silent=True, console="off"),
         )
     except wandb.Error as error:
-        raise UserError(f"W&B did not start: {first_line(error)} Run `wandb login`, or set WANDB_MODE=offline.") from None
+        raise UserError(
+            f"W&B did not start: {first_line(error)} Run `wandb login`, or set WANDB_MODE=offline."
+        ) from None
     try:
         yield lambda step, values: run.log(values, step=step)
     finally:

@@ -19,7 +19,9 @@ class Collapse:
 
 
 def find_collapse(history: History) -> Collapse | None:
-    found = [Collapse(history.non_finite_step, "training went non-finite")] if history.non_finite_step is not None else []
+    found = (
+        [Collapse(history.non_finite_step, "training went non-finite")] if history.non_finite_step is not None else []
+    )
     for signal in ("reward", "accuracy"):
         if (step := _lasting_fall(history[signal])) is not None:
             found.append(Collapse(step, f"{signal} fell below half of its earlier level and stayed there"))

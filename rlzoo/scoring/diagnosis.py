@@ -14,16 +14,22 @@ Verdict = Literal["healthy", "warning", "collapsed", "not-learning", "too-short"
 FEWEST_POINTS, FLOOR_BAND, FLAT_WITHIN = 10, 0.1, 0.03
 _WARNING_SIGNALS = ("mismatch", "entropy", "reward", "accuracy")
 _ADVICE = {
-    ("mismatch", "rose"): "The sampler and the learner drifted apart. Add an importance correction (tis, icepop or mis), "
+    (
+        "mismatch",
+        "rose",
+    ): "The sampler and the learner drifted apart. Add an importance correction (tis, icepop or mis), "
     "sample in higher precision or with fresher weights, and on a mixture of experts replay the routes (r3).",
     ("entropy", "rose"): "Entropy surged. Lower the learning rate or the upper clip, drop any entropy bonus, "
     "and read the responses from the onset on.",
-    ("entropy", "fell"): "Entropy is running out. Raise the upper clip (dapo), try clip-cov or kl-cov, or use harder problems.",
+    (
+        "entropy",
+        "fell",
+    ): "Entropy is running out. Raise the upper clip (dapo), try clip-cov or kl-cov, or use harder problems.",
     ("grad_norm", "rose"): "Gradients grew. Lower the learning rate or take larger batches.",
     ("length", "fell"): "Responses shrank. Check whether a length or KL penalty makes a short wrong answer pay best.",
 }
 _ADVICE_FOR = {
-    "collapsed": "Resume from a checkpoint before the onset, with a lower learning rate or fewer updates on each rollout.",
+    "collapsed": "Resume from a checkpoint before the onset, with a lower learning rate or fewer updates a step.",
     "not-learning": "Check that the grader accepts the format that the prompt asks for, and that the problems are "
     "easy enough for some responses in a group to be right.",
     "too-short": f"Diagnose it again once it has logged {FEWEST_POINTS} points.",
@@ -49,7 +55,9 @@ class Diagnosis:
     def advice(self) -> list[str]:
         advice = [_ADVICE.get((each.signal, each.direction)) for each in self.moves] + [_ADVICE_FOR.get(self.verdict)]
         if self.history.mismatch_metric is None and self.verdict in ("collapsed", "warning"):
-            advice.append("Log the gap between the sampler's and the learner's log-probs: rlzoo.discrepancy computes it.")
+            advice.append(
+                "Log the gap between the sampler's and the learner's log-probs: rlzoo.discrepancy computes it."
+            )
         return [each for each in dict.fromkeys(advice) if each]
 
     def as_dict(self) -> dict[str, Any]:
@@ -66,7 +74,9 @@ class Diagnosis:
             "growth_unit": "per 100 updates" if self.history.updates_per_step else "per 100 logged steps",
             "entropy_stability": self.scores.entropy_stability,
             "accuracy": self.scores.accuracy,
-            "points": {signal: len(series) for signal, series in self.history.signals.items() if signal in _WARNING_SIGNALS},
+            "points": {
+                signal: len(series) for signal, series in self.history.signals.items() if signal in _WARNING_SIGNALS
+            },
             "advice": self.advice(),
             "notes": list(self.history.notes),
         }
@@ -104,7 +114,9 @@ def _not_learning(history: History, scores: RunScores) -> str | None:
         return None
     levels = outcome.smoothed().values
     # Rewards run from 0 or from -1. A constant at or under 0 is a floor on any scale.
-    near_floor = levels.max() <= -1 + 2 * FLOOR_BAND or (levels.min() >= -FLAT_WITHIN and levels.max() <= FLOOR_BAND + 1e-9)
+    near_floor = levels.max() <= -1 + 2 * FLOOR_BAND or (
+        levels.min() >= -FLAT_WITHIN and levels.max() <= FLOOR_BAND + 1e-9
+    )
     constant = levels.max() <= 0 and outcome.noise == 0
     flat = levels.max() - levels[0] <= max(FLAT_WITHIN, 3 * outcome.noise / outcome.window**0.5)
     return "the reward never leaves its floor" if (near_floor and flat) or constant else None

@@ -72,7 +72,9 @@ class _Watch:
         self._highest = max(self._highest, baseline - doubt / math.sqrt(len(earlier)))
         rise_limit, fall_limit = map(math.log, LIMITS[self.signal])
         moves = {"rose": (level - self._lowest, rise_limit), "fell": (self._highest - level, fall_limit)}
-        direction = next((name for name, (size, limit) in moves.items() if size - doubt / math.sqrt(span) > limit), None)
+        direction = next(
+            (name for name, (size, limit) in moves.items() if size - doubt / math.sqrt(span) > limit), None
+        )
         for name, (size, limit) in moves.items():
             if size < limit / 3:
                 self._calm_until[name] = count - 1 - span // 2
@@ -98,7 +100,9 @@ class Detector:
         return [watch.episodes[-1] for watch in self._watches.values() if watch.ringing]
 
     def episodes(self) -> list[Episode]:
-        return sorted((each for watch in self._watches.values() for each in watch.episodes), key=lambda each: each.onset)
+        return sorted(
+            (each for watch in self._watches.values() for each in watch.episodes), key=lambda each: each.onset
+        )
 
 
 def episodes(history: History) -> list[Episode]:

@@ -72,7 +72,9 @@ class History:
         return self.signals.get(signal, EMPTY)
 
     @classmethod
-    def from_metrics(cls, name: str, lines: list[dict[str, Any]], updates_per_step: int, lag: int, margin: float) -> Self:
+    def from_metrics(
+        cls, name: str, lines: list[dict[str, Any]], updates_per_step: int, lag: int, margin: float
+    ) -> Self:
         steps = [line["step"] for line in lines]
         keys = {key for line in lines for key in line} - {"step"}
         signals = {key: Series.of(steps, (line.get(key) for line in lines)) for key in keys}

@@ -29,7 +29,10 @@ def over_seeds(values: Sequence[float | None], limits: tuple[float, float] = (-n
     known = np.array([value for value in values if value is not None])
     if len(known) < 2:
         return Estimate(float(known[0])) if len(known) else Estimate()
-    mean, half = float(known.mean()), float(stats.t.ppf(1 - ALPHA / 2, len(known) - 1) * known.std(ddof=1) / len(known) ** 0.5)
+    mean, half = (
+        float(known.mean()),
+        float(stats.t.ppf(1 - ALPHA / 2, len(known) - 1) * known.std(ddof=1) / len(known) ** 0.5),
+    )
     return Estimate(mean, max(mean - half, limits[0]), min(mean + half, limits[1]))
 
 
@@ -41,7 +44,12 @@ def over_problems(shares: Floats) -> Estimate:
         exact = stats.binomtest(round(mean * len(shares)), len(shares)).proportion_ci(1 - ALPHA)
         return Estimate(mean, min(mean, float(exact.low)), max(mean, float(exact.high)))
     interval = stats.bootstrap(
-        (shares,), np.mean, confidence_level=1 - ALPHA, method="percentile", batch=100, random_state=np.random.default_rng(0)
+        (shares,),
+        np.mean,
+        confidence_level=1 - ALPHA,
+        method="percentile",
+        batch=100,
+        random_state=np.random.default_rng(0),
     ).confidence_interval
     return Estimate(mean, float(interval.low), float(interval.high))
 

@@ -55,7 +55,9 @@ class Row:
     def shares(self) -> dict[str, float]:
         """The mean share of tokens that each clip, mask or weight acted on."""
         names = sorted({name for history in self.histories for name in history.signals if name.endswith("_fraction")})
-        means = {name: [history[name].values.mean() for history in self.histories if len(history[name])] for name in names}
+        means = {
+            name: [history[name].values.mean() for history in self.histories if len(history[name])] for name in names
+        }
         return {name: fmean(values) for name, values in means.items() if values}
 
     def as_dict(self) -> dict[str, Any]:
@@ -125,7 +127,9 @@ def _contrast(usual: Record, other: Record) -> str:
 
 def _rows(runs: list[StoredRun]) -> list[Row]:
     rows: dict[tuple[str, str], Row] = {}
-    for run in sorted(runs, key=lambda run: (run.record.algorithm.name, to_json(run.record.entry()), run.record.settings.seed)):
+    for run in sorted(
+        runs, key=lambda run: (run.record.algorithm.name, to_json(run.record.entry()), run.record.settings.seed)
+    ):
         name, seed = run.record.algorithm.name, run.record.settings.seed
         key = (name, to_json(run.record.entry()))
         if key not in rows:

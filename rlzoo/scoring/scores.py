@@ -36,7 +36,9 @@ class RunScores:
         """The mean of the three scores, each put on 0 to 1."""
         calm = float(self.collapse is None) if self.growth is None else 1 - self.growth / references.growth_worst
         low, high = references.accuracy_worst, references.accuracy_best
-        return float(np.clip([calm, self.entropy_stability or 0, ((self.accuracy or 0) - low) / (high - low)], 0, 1).mean())
+        return float(
+            np.clip([calm, self.entropy_stability or 0, ((self.accuracy or 0) - low) / (high - low)], 0, 1).mean()
+        )
 
 
 def score_run(history: History) -> RunScores:

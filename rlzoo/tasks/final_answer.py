@@ -15,7 +15,9 @@ _OR = re.compile(r"\bor\b|或", re.IGNORECASE)
 _JOINER = re.compile(r"(?:[\s$,;*()\[\]]|\\(?:text|quad)?|[{}]|\b(?:or|and|maybe|possibly|perhaps)\b|或者?|和)*")
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _NUMBER = r"[-+]?(?:\d{1,4000}(?:\.\d{0,300})?|\.\d{1,300})"
-_WITH_WORDS = re.compile(rf"({_NUMBER})((?:\s+[A-Za-z]{{2,}})(?:[\s/]+[A-Za-z]+)*(?:\^\{{?[23]\}}?)?|\s*[\u4e00-\u9fff]{{1,4}})")
+_WITH_WORDS = re.compile(
+    rf"({_NUMBER})((?:\s+[A-Za-z]{{2,}})(?:[\s/]+[A-Za-z]+)*(?:\^\{{?[23]\}}?)?|\s*[\u4e00-\u9fff]{{1,4}})"
+)
 _NOT_UNITS = {"pi", "squared", "cubed", "factorial", "halves", "thirds", "not", "wrong", "incorrect", "plus", "minus"}
 
 
@@ -69,7 +71,9 @@ def normalise(answer: str) -> str:
     text = re.sub(r"\\?\$|[€£¥°]|\*\*(?!\d)|\\[()\[\]]|\\!|\^\{?\\circ\}?", "", text)
     text = re.sub(r"\\(?:text|textbf|mathrm|mathbf|mbox)\s*\{([^{}]*)\}", r" \1", text)
     text = re.sub(r"(?<!\\)\\[,;: ]|[\s~]", " ", text).strip().rstrip(".。* ")
-    text = re.sub(r"^[-+]?[1-9]\d{0,2}(?:[, ]\d{3})+(?=$|\.\d| +[A-Za-z])", lambda found: re.sub("[, ]", "", found[0]), text)
+    text = re.sub(
+        r"^[-+]?[1-9]\d{0,2}(?:[, ]\d{3})+(?=$|\.\d| +[A-Za-z])", lambda found: re.sub("[, ]", "", found[0]), text
+    )
     if (worded := _WITH_WORDS.fullmatch(text)) and not re.search("[万亿千百]", worded[2]):
         words = [word.lower() for word in worded[2].split()]
         if _NOT_UNITS.isdisjoint(words):

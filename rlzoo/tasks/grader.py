@@ -32,7 +32,9 @@ class _Worker:
     def compare(self, gold: str, answer: str) -> Verdict:
         if self._process is None or self._process.poll() is not None:
             self._start()
-        assert self._process and self._process.stdin and self._process.stdout
+        assert self._process
+        assert self._process.stdin
+        assert self._process.stdout
         # The clock starts here, so that neither start-up nor time in the queue counts.
         timer = threading.Timer(self._seconds, self._process.kill)
         timer.start()

@@ -18,13 +18,17 @@ def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training
         if settings.test:
             raise UserError("task.test has no effect on the wordy task, which holds out its own problems.")
         if _speaks_wordy(model_folder()) is False:
-            raise UserError("The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data.")
+            raise UserError(
+                "The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data."
+            )
         return WordyTask()
     train = load_problems(settings.data, "train") if training else None
     test_source = settings.test if training else settings.data
     test = load_problems(test_source, "test") if test_source else None
     if _speaks_wordy(model_folder()):
-        raise UserError(f"This model knows only the wordy task, so it cannot read {settings.data}. Name another with --model.")
+        raise UserError(
+            f"This model knows only the wordy task, so it cannot read {settings.data}. Name another with --model."
+        )
     return MathTask(Chat(model_folder()), train, test, settings.max_prompt_tokens)
 
 

@@ -42,8 +42,9 @@ class Chat:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def decode(self, ids: Sequence[int]) -> str:
+        spoken = ids[:-1] if ids and ids[-1] in self.stop_ids else ids
         # Special tokens stay, since a reasoning block's markers may be among them.
-        return str(self.tokenizer.decode(ids[:-1] if ids and ids[-1] in self.stop_ids else ids))
+        return str(self.tokenizer.decode(spoken, clean_up_tokenization_spaces=False))
 
     def opens_reasoning(self, prompt: Sequence[int]) -> bool:
         return self.decode(prompt[-4:]).rstrip().endswith("<think>")
@@ -71,7 +72,9 @@ class MathTask(Task):
             testing, self.test_name = list(test.problems), test.name
         else:
             assert train
-            testing = sorted(training, key=lambda problem: derive("held out", problem.essence))[: len(training) // 10 or 1]
+            testing = sorted(training, key=lambda problem: derive("held out", problem.essence))[
+                : len(training) // 10 or 1
+            ]
             self.test_name = f"held-out tenth of {train.name}"
         held_out = {problem.essence for problem in testing}
         apart = [problem for problem in training if problem.essence not in held_out]
@@ -83,7 +86,9 @@ class MathTask(Task):
             prompts = [Prompt(chat.encode(problem), problem.answer) for problem in problems]
             encoded[name] = [prompt for prompt in prompts if len(prompt.ids) <= max_prompt_tokens]
             if too_long := len(prompts) - len(encoded[name]):
-                notes.append(f"{too_long} {name} prompts are over task.max_prompt_tokens ({max_prompt_tokens}) and are left out.")
+                notes.append(
+                    f"{too_long} {name} prompts are over task.max_prompt_tokens ({max_prompt_tokens}) and are left out."
+                )
             if not encoded[name] and (train or name == "test"):
                 raise UserError(f"No {name} problems are left. {' '.join(notes)}")
         self._train, self._test, self.notes = encoded["training"], encoded["test"], tuple(notes)

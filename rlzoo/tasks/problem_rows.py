@@ -13,7 +13,17 @@ from rlzoo.files.text import first_bytes, plain_name
 Rows = Iterator[tuple[str, Any]]
 
 QUESTION_KEYS = ("prompt", "problem", "question", "query", "messages")
-ANSWER_KEYS = ("reward_model", "answer", "final_answer", "expected_answer", "ground_truth", "gold", "label", "target", "solution")
+ANSWER_KEYS = (
+    "reward_model",
+    "answer",
+    "final_answer",
+    "expected_answer",
+    "ground_truth",
+    "gold",
+    "label",
+    "target",
+    "solution",
+)
 KNOWN = {  # hub id, configuration, what a results table calls it
     "dapo-math-17k": ("BytedTsinghua-SIA/DAPO-Math-17k", None, "DAPO-Math-17k"),
     "aime24": ("HuggingFaceH4/aime_2024", None, "AIME24"),

@@ -52,7 +52,9 @@ class ProblemSet:
         return len(self.problems) + len(self.conflicts)
 
     def notes(self) -> list[str]:
-        notes = [f"{self.name}: {self.rows} rows, {self.distinct} distinct problems, {self.rows - self.distinct} duplicates."]
+        notes = [
+            f"{self.name}: {self.rows} rows, {self.distinct} distinct problems, {self.rows - self.distinct} duplicates."
+        ]
         if self.conflicts:
             notes.append(
                 f"{self.name}: {len(self.conflicts)} problems with conflicting answers are left out "
@@ -97,7 +99,9 @@ def _messages(question: Any, place: str) -> Messages:
     if len(turns) > 1 and turns[-1].get("role") == "assistant":
         turns.pop()  # a worked solution, which would give the answer away
     # A form feed before "rac" is a \frac whose backslash was once read as an escape.
-    return tuple((str(turn.get("role") or "user"), turn["content"].replace("\frac", "\\frac").strip()) for turn in turns)
+    return tuple(
+        (str(turn.get("role") or "user"), turn["content"].replace("\frac", "\\frac").strip()) for turn in turns
+    )
 
 
 def _answer(value: Any, place: str) -> str:

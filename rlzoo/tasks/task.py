@@ -24,7 +24,7 @@ class Graded:
     timeouts: int = 0
 
 
-class Task(gymnasium.Env[Tokens, Tokens], ABC):
+class Task(gymnasium.Env[Any, Any], ABC):
     """The observation is a prompt's token ids, the action is a whole response's, and the reward is 0 or 1."""
 
     test_name: str

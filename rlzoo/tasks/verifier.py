@@ -14,7 +14,9 @@ def main(limit_seconds: float) -> None:
 
     def equal(gold: str, answer: str) -> bool:
         # In a box, a bare `2\sqrt{3}` is read whole. math-verify's own time-outs cannot stop a long C call.
-        parsed = [parse(f"\\boxed{{{each}}}", [LatexExtractionConfig()], parsing_timeout=None) for each in (gold, answer)]
+        parsed = [
+            parse(f"\\boxed{{{each}}}", [LatexExtractionConfig()], parsing_timeout=None) for each in (gold, answer)
+        ]
         return bool(verify(*parsed, timeout_seconds=None))
 
     logging.disable(logging.CRITICAL)

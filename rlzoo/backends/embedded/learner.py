@@ -125,7 +125,9 @@ class EmbeddedLearner:
             batch, computed = whole[rows], live[rows].nonzero()[:, 0]
             if len(computed):
                 picked = computed + rows.start
-                batch = self._with_gradient(batch, computed, rollout[picked], None if replay is None else replay[picked])
+                batch = self._with_gradient(
+                    batch, computed, rollout[picked], None if replay is None else replay[picked]
+                )
             out = algorithm.loss(batch)
             if out.loss.requires_grad:
                 out.loss.backward()

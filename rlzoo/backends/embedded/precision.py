@@ -24,9 +24,7 @@ def grid(name: str) -> Grid:
         bits = int(name[3:])
         # Integers are the subnormals of a float whose exponent never moves.
         return Grid(bits, bits, 2 ** (bits - 1) - 1)
-    return {"exact": Grid(23, 0, 0), "bf16": Grid(7, -100, 0), "fp16": Grid(10, -14, 0), "fp8": Grid(3, -6, 448)}[
-        name
-    ]
+    return {"exact": Grid(23, 0, 0), "bf16": Grid(7, -100, 0), "fp16": Grid(10, -14, 0), "fp8": Grid(3, -6, 448)}[name]
 
 
 def round_to(values: Tensor, name: str) -> Tensor:

@@ -110,7 +110,13 @@ class _CachedDecoder:
 
     def feed(self, ids: Tensor, positions: Tensor, visible: Tensor) -> tuple[Tensor, Tensor | None]:
         output, routes = self._model.run(
-            self._weights, ids, None, position_ids=positions, attention_mask=visible, past_key_values=self._cache, use_cache=True
+            self._weights,
+            ids,
+            None,
+            position_ids=positions,
+            attention_mask=visible,
+            past_key_values=self._cache,
+            use_cache=True,
         )
         self._cache = output.past_key_values
         last = round_to(output.last_hidden_state[:, -1], wide(self._activations))
@@ -136,5 +142,7 @@ def load_pretrained(folder: Path, device: torch.device) -> tuple[Pretrained, dic
     with torch.no_grad():
         ours = model.logits(weights, model.run(weights, ids, None, use_cache=False)[0].last_hidden_state)
         if not torch.allclose(ours, module(input_ids=ids).logits, rtol=1e-3, atol=1e-3):
-            raise UserError(f"rlzoo cannot train {module.config.model_type} models: their output layer is of an unknown kind.")
+            raise UserError(
+                f"rlzoo cannot train {module.config.model_type} models: their output layer is of an unknown kind."
+            )
     return model, weights

@@ -60,7 +60,9 @@ def read_config(folder: Path) -> Qwen3MoeConfig | None:
     plain = rope.get("rope_type", rope.get("type", "default")) == "default"
     if not plain or "head_dim" not in stored or any(stored.get(key) != value for key, value in _VARIANT.items()):
         return None
-    return Qwen3MoeConfig(**{field.name: stored[field.name] for field in fields(Qwen3MoeConfig) if field.name in stored})
+    return Qwen3MoeConfig(
+        **{field.name: stored[field.name] for field in fields(Qwen3MoeConfig) if field.name in stored}
+    )
 
 
 def parameter_shapes(config: Qwen3MoeConfig) -> dict[str, tuple[int, ...]]:

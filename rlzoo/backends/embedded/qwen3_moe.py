@@ -48,9 +48,7 @@ def rotary_angles(config: Qwen3MoeConfig, positions: Tensor) -> Tensor:
 class Pass:
     """The model's arithmetic with one set of weights. Given a capacity, it keeps a key-value cache."""
 
-    def __init__(
-        self, config: Qwen3MoeConfig, weights: Weights, activations: str = "exact", capacity: int = 0
-    ) -> None:
+    def __init__(self, config: Qwen3MoeConfig, weights: Weights, activations: str = "exact", capacity: int = 0) -> None:
         self.config, self.weights, self.activations, self.capacity = config, weights, activations, capacity
         self.cache: dict[str, Tensor] = {}
 

@@ -16,9 +16,7 @@ from rlzoo.engine.settings import Track
 
 
 class EmbeddedSampler:
-    def __init__(
-        self, loaded: Loaded, track: Track, synced: Collection[str] = (), decode_tokens: int = 65536
-    ) -> None:
+    def __init__(self, loaded: Loaded, track: Track, synced: Collection[str] = (), decode_tokens: int = 65536) -> None:
         """`synced` names the weights that every `sync` brings. The rest keep their loaded values."""
         self._model, self._device, self._track = loaded.model, loaded.device, track
         self._budget, self._shapes = decode_tokens, {name: loaded.weights[name].shape for name in synced}
@@ -51,7 +49,9 @@ class EmbeddedSampler:
     @torch.no_grad()
     def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
         weights = self._fixed | self._history[-1]
-        prompts = [ids[:length] for ids, length in zip(rollout.ids.tolist(), rollout.prompt_lengths.tolist(), strict=True)]
+        prompts = [
+            ids[:length] for ids, length in zip(rollout.ids.tolist(), rollout.prompt_lengths.tolist(), strict=True)
+        ]
         request = Request(prompts, 1, np.zeros(len(rollout), np.uint64), rollout.logp.shape[1], (), temperature)
         parts = [
             self._model.generate(weights, self._track.activations, part, rollout[rows].to(self._device))
@@ -68,7 +68,9 @@ class EmbeddedSampler:
             yield rows, replace(request, prompts=request.prompts[start : start + stride], seeds=request.seeds[rows])
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {f"{age}/{name}": weight for age, weights in enumerate(self._history) for name, weight in weights.items()}
+        return {
+            f"{age}/{name}": weight for age, weights in enumerate(self._history) for name, weight in weights.items()
+        }
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._history.clear()

@@ -31,7 +31,9 @@ CONFIG = Qwen3MoeConfig(
 STEPS, BATCH, PEAK_RATE, SLIP = 4000, 64, 3e-3, 0.15
 
 
-def warm_start(folder: Path, steps: int = STEPS, seed: int = 0, report: Callable[[int, float], None] | None = None) -> None:
+def warm_start(
+    folder: Path, steps: int = STEPS, seed: int = 0, report: Callable[[int, float], None] | None = None
+) -> None:
     torch.set_num_threads(1)
     model, task, rng = qwen3_model(CONFIG, compiled=True), wordy.WordyTask(), random.Random(seed)
     weights = {name: weight.requires_grad_() for name, weight in random_weights(CONFIG, seed).items()}
