@@ -28,7 +28,7 @@ CONFIG = Qwen3MoeConfig(
     eos_token_id=wordy.EOS,
     pad_token_id=wordy.PAD,
 )
-STEPS, BATCH, PEAK_RATE, SLIP = 4000, 64, 3e-3, 0.15
+STEPS, BATCH, PEAK_RATE, SLIP = 1300, 64, 3e-3, 0.12
 
 
 def warm_start(
