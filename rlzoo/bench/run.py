@@ -21,6 +21,7 @@ from rlzoo.engine.measure import Metrics
 from rlzoo.engine.settings import RunSettings
 from rlzoo.errors import UserError, first_line
 from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.spec import widened
 from rlzoo.runs.folder import CHECKPOINT, RunFolder, disk_errors
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
@@ -110,6 +111,9 @@ def _train(job: Job, trainer: Trainer, folder: RunFolder, on_step: Callable[[Met
     del state
     folder.update(status="running", error=None)
     settings, diverged = trainer.settings, False
+    if not trainer.steps_done:
+        probed = behaviour(trainer.algorithm, settings.rollout.max_tokens)
+        folder.update(algorithm=folder.record.algorithm.model_copy(update={"behaviour": probed}))
     with mirroring(job.trackers, job.folder, folder.record) as mirror:
         for metrics in folder.rewind(trainer.steps_done):
             mirror(metrics)
@@ -118,6 +122,8 @@ def _train(job: Job, trainer: Trainer, folder: RunFolder, on_step: Callable[[Met
         while trainer.steps_done < settings.steps and not diverged:
             metrics = trainer.step()
             folder.append(metrics)
+            if trainer.steps_done in (1, settings.steps):
+                folder.save_tokens(trainer.steps_done, *trainer.token_logps)
             diverged = bool(metrics.get("non_finite"))
             if not diverged and trainer.steps_done < settings.steps and time.monotonic() - saved_at >= interval:
                 folder.save_checkpoint(trainer.state_dict())

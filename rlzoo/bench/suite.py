@@ -38,6 +38,8 @@ class Suite(Workload):
     """The response limit that default bounds on per-response means suit. Without it they are not scaled."""
     tracks: dict[str, Track] = Field(default={"exact": Track()}, min_length=1)
     """The samplers. `rlzoo train` takes the first by default."""
+    tuned_to_show: tuple[str, ...] = ()
+    """The claims of `rlzoo reproduce` that were looked at while these settings were chosen."""
     scoring: References = References()
 
     _source: str = ""
@@ -71,6 +73,7 @@ class Suite(Workload):
             changes=self._changes,
             scoring=self.scoring,
             length_factor=self.length_factor,
+            tuned_to_show=self.tuned_to_show,
         )
 
 

@@ -53,6 +53,8 @@ class Trainer:
         self.steps_done = 0
         self.seconds: dict[str, float] = defaultdict(float)
         """Time spent in each phase. It stays out of the metrics, which a rerun must repeat exactly."""
+        self.token_logps = (torch.zeros(0), torch.zeros(0))
+        """The learner's and the sampler's log-probs of the latest step's tokens."""
         self._test = task.test_prompts(settings.evaluation.problems) if settings.evaluation.every else []
         self._probes: Rollout | None = None
 
@@ -121,6 +123,7 @@ class Trainer:
         rows = slice(0, prompts * self.settings.rollout.group_size)
         rollout = groups.rollout[rows]
         first = Scores(old.logp[rows], old.entropy[rows], None if old.routes is None else old.routes[rows])
+        self.token_logps = (first.logp.masked_select(rollout.mask), rollout.logp.masked_select(rollout.mask))
         unforced: Metrics = {}
         if self.settings.engine.replay == "r3":
             free = self.backend.learner.score(rollout)

@@ -63,6 +63,11 @@ class Algorithm:
         return self.objective.needs_top_logprobs()
 
     @property
+    def prepares(self) -> bool:
+        """Whether it draws or ranks over the whole mini-batch."""
+        return bool(self._preparing)
+
+    @property
     def prepare_reads_logp(self) -> bool:
         return any(part.prepare_reads_logp for part in self._preparing)
 

@@ -52,7 +52,7 @@ class Batch:
     def __post_init__(self) -> None:
         if self.logp.dim() != 2:
             raise UserError(f"logp must be [seq, tok], but has shape {tuple(self.logp.shape)}.")
-        for name, value in self._tensors().items():
+        for name, value in self.tensors().items():
             axes = 1 if name == "advantages" else 3 if name.endswith("top_logp") else 2
             if value.dim() != axes or value.shape[:2] != self.logp.shape[:axes]:
                 raise UserError(
@@ -60,7 +60,7 @@ class Batch:
                     f"to go with logp's {tuple(self.logp.shape)}."
                 )
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, Tensor]:
         values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
         return {name: value for name, value in values if isinstance(value, Tensor)}
 
@@ -68,7 +68,7 @@ class Batch:
         """A micro-batch, which keeps the counts of the whole."""
         return replace(
             self,
-            **{name: value[rows] for name, value in self._tensors().items()},  # type: ignore[arg-type]
+            **{name: value[rows] for name, value in self.tensors().items()},  # type: ignore[arg-type]
             totals=self.counts,
             extras={name: value[rows] for name, value in self.extras.items()},
         )
@@ -103,7 +103,7 @@ class Batch:
         """One dtype of at least 32 bits, zeros under the padding, and no gradient but the learner's."""
         dtype, mask = torch.promote_types(self.logp.dtype, torch.float32), self.mask.bool()
         tensors = {"mask": mask, "advantages": self.advantages.detach().to(self.logp.device, dtype)}
-        for name, value in self._tensors().items():
+        for name, value in self.tensors().items():
             if name not in tensors:
                 value = value if name in ("logp", "top_logp") else value.detach()
                 tensors[name] = value.to(dtype).where(mask if value.dim() == 2 else mask[..., None], 0)

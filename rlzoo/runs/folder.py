@@ -11,11 +11,12 @@ from torch import Tensor
 
 from rlzoo.errors import UserError
 from rlzoo.files.writing import append_line, exclusive, keep_lines, replacing, to_json, write_text
-from rlzoo.runs.record import Record
+from rlzoo.runs.record import FORMAT, Record
 from rlzoo.runs.stored import METRICS, RECORD, read_metrics, read_record
 from rlzoo.settings import differences
 
 CHECKPOINT, CHECKPOINT_FORMAT = "checkpoint.safetensors", "1"
+_MOST_TOKENS = 3000
 
 
 class RunFolder:
@@ -50,6 +51,13 @@ class RunFolder:
 
     def append(self, metrics: Mapping[str, float | None]) -> None:
         append_line(self.path / METRICS, dict(metrics))
+
+    def save_tokens(self, step: int, learner: Tensor, sampler: Tensor) -> None:
+        """An even sample of a step's log-probs, for plots of single tokens."""
+        stride = len(learner) // _MOST_TOKENS + 1
+        sides = {"learner": learner[::stride].tolist(), "sampler": sampler[::stride].tolist()}
+        rounded = {side: [round(value, 3) for value in values] for side, values in sides.items()}
+        write_text(self.path / f"tokens-{step}.json", to_json({"format": FORMAT, "step": step, **rounded}) + "\n")
 
     def save_checkpoint(self, state: Mapping[str, Tensor]) -> None:
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}

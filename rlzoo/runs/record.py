@@ -26,6 +26,7 @@ class SuiteRecord(BaseModel):
     """Settings that the command line changed, as `key=value`."""
     scoring: References
     length_factor: float
+    tuned_to_show: tuple[str, ...] = ()
 
 
 class AlgorithmRecord(BaseModel):
@@ -34,6 +35,8 @@ class AlgorithmRecord(BaseModel):
     parts: tuple[str, ...]
     files: dict[str, str] = {}
     """The source of each part that came from a user's file."""
+    behaviour: tuple[float | None, ...] = ()
+    """What it made of fixed inputs when the run began."""
 
 
 class Hashes(BaseModel):
@@ -74,7 +77,7 @@ class Record(BaseModel):
         """What must be equal for runs to share a table. Files count by their hashes, not their paths."""
         ignored: Any = {"seed": True, "model": {"source"}, "task": {"data", "test"}, "engine": {"checkpoint_seconds"}}
         return {
-            "suite": self.suite.model_dump(mode="json", exclude={"changes", "source"}),
+            "suite": self.suite.model_dump(mode="json", exclude={"changes", "source", "tuned_to_show"}),
             "start weights": self.hashes.weights[:16],
             "problems": self.hashes.data[:16],
             **self.settings.model_dump(mode="json", exclude=ignored),

@@ -39,10 +39,14 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 class StoredRun:
     record: Record
     metrics: list[dict[str, Any]]
+    tokens: tuple[dict[str, Any], ...] = ()
+    """Samples of the first and the last step's log-probs."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls(read_record(folder), read_metrics(folder))
+        samples = sorted(folder.glob("tokens-*.json"), key=lambda path: path.stem != "tokens-1")
+        tokens = tuple(parse_json(path.read_bytes(), path) for path in samples)
+        return cls(read_record(folder), read_metrics(folder), tokens)
 
     @property
     def is_complete(self) -> bool:

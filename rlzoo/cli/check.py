@@ -1,0 +1,53 @@
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from rlzoo.cli.common import CommonOptions, Outcome
+from rlzoo.files.text import printable
+
+
+@dataclass(frozen=True)
+class Options(CommonOptions):
+    """Test that an algorithm conforms, then measure its gradient's bias. A failed rule exits with status 1."""
+
+    algorithm: Positional[str] = "grpo"
+    """NAME[+NAME...][:key=value,...], or the path of a Python file."""
+    out: Path | None = None
+    """The folder for the plot. By default runs/check; with --json, no plot."""
+
+
+def run(options: Options) -> Outcome:
+    import torch
+
+    import rlzoo
+    from rlzoo.check.audit import audit
+    from rlzoo.check.conformance import conformance
+    from rlzoo.files.writing import make_folder
+    from rlzoo.report.audit import audit_figure, print_audit
+    from rlzoo.report.plots import save_png
+    from rlzoo.report.terminal import print_table
+
+    torch.set_num_threads(1)
+    algorithm = rlzoo.algorithm(options.algorithm)
+    findings = conformance(algorithm)
+    failed = [each.rule for each in findings if not each.passed]
+    # The audit's sums rest on the rules, so it would mislead where one fails.
+    points, plot = [] if failed else audit(algorithm), None
+    if points and (out := options.out or (None if options.json else Path("runs/check"))):
+        make_folder(out)
+        plot = out / f"{re.sub(r'[^A-Za-z0-9+=-]+', '_', Path(algorithm.name).name.removesuffix('.py'))[-80:]}.png"
+        save_png(audit_figure(algorithm.name, points), plot)
+
+    def show() -> None:
+        rows = [("pass" if each.passed else "FAIL", each.meaning, each.detail) for each in findings]
+        print_table(f"Conformance of {algorithm.name}", ("", "Rule", "Fault"), rows)
+        if points:
+            print_audit(points)
+            print(printable(f"Plot: {plot}"))
+
+    result = {"algorithm": algorithm.name, "passed": not failed, "conformance": [asdict(each) for each in findings]}
+    result |= {"audit": [asdict(each) for each in points], "plot": str(plot) if plot else None}
+    places = ", ".join(map(algorithm.where, algorithm.parts.values()))
+    return Outcome(result, show, int(bool(failed)), f"{algorithm.name} fails {', '.join(failed)}. See {places}.")
