@@ -10,6 +10,10 @@ class UserError(ValueError):
     """The command prints the message alone and exits with status 2."""
 
 
+class RunError(RuntimeError):
+    """A run stopped through no mistake of the user's. The command prints the message and exits with status 1."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     choices = sorted(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1)

@@ -1,10 +1,8 @@
 """Many runs on all cores. Each worker process takes one run after another."""
 
-import hashlib
 import logging
 import multiprocessing
 import os
-import re
 import signal
 import threading
 from collections import deque
@@ -15,8 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo.bench.run import Job, describe, train
+from rlzoo.bench.suite import Suite
 from rlzoo.errors import UserError, first_line
+from rlzoo.files.text import file_name
+from rlzoo.objective.spec import algorithm
 from rlzoo.runs.stored import RECORD, read_record, run_folders
+from rlzoo.runs.tracking import Tracker
 from rlzoo.scoring.early_warning import LIMITS
 from rlzoo.settings import differences
 
@@ -30,10 +32,27 @@ class Failure:
     users_mistake: bool = False
 
 
-def folder_for(root: Path, algorithm: str, track: str, seed: int) -> Path:
-    plain = re.sub(r"[^a-z0-9+=,-]+", "_", algorithm)[-60:]
-    name = plain if plain == algorithm else f"{plain}-{hashlib.sha256(algorithm.encode()).hexdigest()[:6]}"
-    return root / track / name / f"seed-{seed}"
+def folder_for(root: Path, name: str, track: str, seed: int) -> Path:
+    return root / track / file_name(name) / f"seed-{seed}"
+
+
+def grid_of_jobs(
+    suite: Suite,
+    specs: Sequence[str],
+    tracks: Sequence[str],
+    seeds: Sequence[int],
+    root: Path,
+    trackers: tuple[Tracker, ...] = (),
+    keep_models: bool = False,
+) -> list[Job]:
+    """An empty list means the suite's. Seeds come outermost, so that a stopped command has whole seeds."""
+    algorithms = [algorithm(spec) for spec in specs or suite.algorithms]
+    return [
+        Job(each, suite, track, seed, folder_for(root, each.name, track, seed), trackers, keep_models)
+        for seed in seeds or suite.seeds
+        for track in tracks or suite.tracks
+        for each in algorithms
+    ]
 
 
 def unfinished(jobs: Sequence[Job], root: Path, on_notes: Callable[[Sequence[str]], None]) -> list[Job]:

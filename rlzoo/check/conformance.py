@@ -141,7 +141,9 @@ def untouched_inputs(algorithm: Algorithm, seed: int) -> Faults:
 def same_seed(algorithm: Algorithm, seed: int) -> Faults:
     """The same seed gives the same result."""
     first, second = (_outcome(algorithm, _batch(algorithm, seed), seed) for _ in range(2))
-    yield from _differences(first, second, "between two calls: draw in prepare(), from its generator, and keep no state")
+    yield from _differences(
+        first, second, "between two calls: draw in prepare(), from its generator, and keep no state"
+    )
 
 
 def zero_advantage(algorithm: Algorithm, seed: int) -> Faults:

@@ -13,14 +13,19 @@ from rlzoo.objective.samples import normal
 VOCABULARY, LONGEST, STOP = 4, 3, 0
 PREFIXES = [prefix for size in range(LONGEST) for prefix in product(range(1, VOCABULARY), repeat=size)]
 RESPONSES = [
-    (*prefix, token) for prefix in PREFIXES for token in range(VOCABULARY) if token == STOP or len(prefix) == LONGEST - 1
+    (*prefix, token)
+    for prefix in PREFIXES
+    for token in range(VOCABULARY)
+    if token == STOP or len(prefix) == LONGEST - 1
 ]
 LENGTHS = torch.tensor([len(response) for response in RESPONSES])
 REWARDS = torch.tensor([sum(response) % 3 == 1 for response in RESPONSES]).double()
 TRUNCATED = torch.tensor([response[-1] != STOP for response in RESPONSES])
 MASK = torch.arange(LONGEST) < LENGTHS[:, None]
 TOKENS = torch.tensor([[*response, STOP, STOP][:LONGEST] for response in RESPONSES])
-STATES = torch.tensor([[PREFIXES.index(each[:t]) if t < len(each) else 0 for t in range(LONGEST)] for each in RESPONSES])
+STATES = torch.tensor(
+    [[PREFIXES.index(each[:t]) if t < len(each) else 0 for t in range(LONGEST)] for each in RESPONSES]
+)
 
 
 def _table(name: str) -> Tensor:

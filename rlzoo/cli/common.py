@@ -59,6 +59,12 @@ def require_at_least(least: int, **values: int | None) -> None:
             raise UserError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
 
 
+def require_distinct(**lists: tuple[object, ...]) -> None:
+    for name, listed in lists.items():
+        if len(set(listed)) < len(listed):
+            raise UserError(f"One of the {name} is listed twice: {' '.join(map(str, listed))}.")
+
+
 def tell(lines: Iterable[str]) -> None:
     for line in lines:
         print(printable(line), file=sys.stderr)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import rlzoo
-from rlzoo.errors import UserError, unknown
+from rlzoo.errors import RunError, UserError, unknown
 
 COMMANDS = {
     "list": ("listing", "show the algorithms and the suites"),
@@ -17,6 +17,7 @@ COMMANDS = {
     "diagnose": ("diagnose", "judge a run of any trainer from its log"),
     "new": ("new", "write the file of a new algorithm"),
     "check": ("check", "test an algorithm, and measure its gradient's bias"),
+    "reproduce": ("reproduce", "test the claims of arXiv 2602.01103, and draw its figures"),
     "warmstart": ("warmstart", "remake the start checkpoint"),
 }
 
@@ -36,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(words[0], words[1:])
     except UserError as error:
         return _fail(f"error: {error}", 2)
+    except RunError as error:
+        return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted. The same command resumes a run from its last checkpoint.", 130)
     except BrokenPipeError:

@@ -49,8 +49,10 @@ class RolloutSettings(Settings):
 
 
 class OptimiserSettings(Settings):
-    learning_rate: float = Field(default=7e-4, ge=0)
-    """AdamW's, held constant."""
+    learning_rate: float = Field(default=5e-4, ge=0)
+    """AdamW's, held constant after the warm-up."""
+    warmup_updates: int = Field(default=0, ge=0)
+    """Updates over which the rate rises linearly from 0."""
     updates: int = Field(default=4, ge=1)
     """Updates in a step, on disjoint mini-batches."""
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
@@ -59,6 +61,9 @@ class OptimiserSettings(Settings):
     """AdamW's."""
     max_grad_norm: float = Field(default=1.0, gt=0)
     """Larger gradients are scaled down to this norm."""
+
+    def rate_after(self, updates: int) -> float:
+        return self.learning_rate * min(1.0, (updates + 1) / (self.warmup_updates + 1))
 
 
 class EvaluationSettings(Settings):

@@ -1,6 +1,7 @@
 """Text in any common encoding and line ending, within stated limits."""
 
 import codecs
+import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,3 +79,9 @@ def plain_name(name: object) -> str:
 def printable(text: str) -> str:
     """Users' text without the control characters that would drive a terminal or break a table."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+def file_name(name: str) -> str:
+    """A name that every file system takes. Names that differ stay apart."""
+    plain = re.sub(r"[^a-z0-9+=,-]+", "_", name)[-60:]
+    return plain if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -52,7 +52,11 @@ def audit_figure(name: str, points: Sequence[Point]) -> Figure:
         variances.plot(levels, [each.variance for each in chosen], "ko-", label="this algorithm")
         variances.plot(levels, [each.base_variance for each in chosen], "o--", color="grey", label="base objective")
         held = "" if sweep == "mismatch" else f", at mismatch {chosen[0].mismatch:g}"
-        for panel, title in ((norms, "bias: relative norm"), (angles, "bias: angle (degrees)"), (variances, "variance")):
+        for panel, title in (
+            (norms, "bias: relative norm"),
+            (angles, "bias: angle (degrees)"),
+            (variances, "variance"),
+        ):
             panel.set(title=title, xlabel=sweep + held)
             panel.set_ylim(bottom=0, top=1.08 * panel.get_ylim()[1])
     handles, labels = (a + b for a, b in zip(*(axes[i].get_legend_handles_labels() for i in (0, 2)), strict=True))

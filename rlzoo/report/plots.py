@@ -51,7 +51,7 @@ def curves(
     entries: Mapping[str, Sequence[History]], title: str, signals: Sequence[str] = ("mismatch", "entropy", "accuracy")
 ) -> Figure:
     """A line for each entry's mean over its seeds, in a band from the lowest seed to the highest."""
-    figure, axes = panels(len(signals))
+    figure, axes = panels(len(signals), 4)
     styles: list[dict[str, Any]] = [
         {"color": f"C{i % 10}", "linestyle": ("-", "--", ":")[i // 10 % 3]} for i in range(len(entries))
     ]

@@ -26,13 +26,17 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     lines: list[dict[str, Any]] = []
     for number, text in enumerate(whole_lines(folder / METRICS), 1):
         if text.strip():
-            line, place = parse_json(text, f"{folder / METRICS}:{number}"), f"{folder / METRICS}:{number}"
-            if not isinstance(line, dict) or not all(isinstance(value, int | float | None) for value in line.values()):
-                raise UserError(f"{place} is damaged: expected an object of numbers.")
-            if line.get("step") != len(lines) + 1:
-                raise UserError(f"{place} is damaged: expected step {len(lines) + 1}, not {line.get('step')}.")
-            lines.append(line)
+            place = f"{folder / METRICS}:{number}"
+            lines.append(require_step(parse_json(text, place), len(lines) + 1, place))
     return lines
+
+
+def require_step(line: Any, step: int, place: str) -> dict[str, Any]:
+    if not isinstance(line, dict) or not all(isinstance(value, int | float | None) for value in line.values()):
+        raise UserError(f"{place} is damaged: expected an object of numbers.")
+    if line.get("step") != step:
+        raise UserError(f"{place} is damaged: expected step {step}, not {line.get('step')}.")
+    return line
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,3 @@ class StoredRun:
     def history(self, name: str = "") -> History:
         settings, margin = self.record.settings, self.record.suite.scoring.learning_margin
         return History.from_metrics(name, self.metrics, settings.optimiser.updates, settings.sampler.lag, margin)
-
-
-def find_runs(root: Path) -> list[StoredRun]:
-    if not root.is_dir():
-        raise UserError(f"There is no folder {root}.")
-    if not (runs := [StoredRun.read(folder) for folder in run_folders(root)]):
-        raise UserError(f"{root} holds no runs. `rlzoo bench --out {root}` makes some.")
-    return runs

@@ -21,7 +21,8 @@ class Estimate:
     high: float | None = None
 
     def as_dict(self) -> dict[str, float | None]:
-        return asdict(self)
+        # Rounded, so that the last bits of another CPU's arithmetic do not show.
+        return {name: value and round(value, 7) for name, value in asdict(self).items()}
 
 
 def over_seeds(values: Sequence[float | None], limits: tuple[float, float] = (-np.inf, np.inf)) -> Estimate:

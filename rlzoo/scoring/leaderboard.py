@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from rlzoo.errors import UserError
 from rlzoo.files.writing import to_json
 from rlzoo.runs.record import Record
+from rlzoo.runs.results import compact, find_runs
 from rlzoo.runs.stored import StoredRun
 from rlzoo.scoring.history import History
 from rlzoo.scoring.intervals import Estimate, distinct_pairs, over_seeds
@@ -70,7 +72,7 @@ class Row:
             "seeds": len(self.runs),
             "collapsed": self.collapsed,
             **{score: self.estimate(score).as_dict() for score in scores},
-            "shares": self.shares(),
+            "shares": {name: round(share, 7) for name, share in self.shares().items()},
             "settings": self.record.algorithm.settings,
             "source_sha256": self.record.hashes.algorithm,
             "command": self.record.command(sorted(self.runs)),
@@ -96,6 +98,13 @@ class Board:
             "seeds": self.seeds,
             "conditions": record.conditions(),
         }
+
+
+def read_boards(folders: Iterable[Path]) -> list[Board]:
+    boards = build_boards(run for folder in folders for run in find_runs(folder))
+    if not any(board.seeds for board in boards):
+        raise UserError("None of these runs has finished. Resume them with the command that started them.")
+    return boards
 
 
 def build_boards(runs: Iterable[StoredRun]) -> list[Board]:
@@ -135,7 +144,8 @@ def _rows(runs: list[StoredRun]) -> list[Row]:
         if key not in rows:
             namesakes = sum(other == name for other, _ in rows)
             rows[key] = Row(run.record, f"{name} (version {namesakes + 1})" if namesakes else name)
-        if run.is_complete and rows[key].runs.setdefault(seed, run).metrics != run.metrics:
+        kept = rows[key].runs.setdefault(seed, run) if run.is_complete else run
+        if kept is not run and compact(kept).metrics != compact(run).metrics:
             raise UserError(
                 f"Two runs of {name} on {run.record.track} have seed {seed} but different results. "
                 "Leave one of their folders out."

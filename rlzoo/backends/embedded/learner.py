@@ -94,6 +94,8 @@ class EmbeddedLearner:
         if math.isfinite(norm):
             if norm > self._settings.max_grad_norm:
                 self.gradient.mul_(self._settings.max_grad_norm / (norm + 1e-6))
+            done = int(self._optimiser.state.get(self._flat, {}).get("step", 0))
+            self._optimiser.param_groups[0]["lr"] = self._settings.rate_after(done)
             self._optimiser.step()
         return metrics
 

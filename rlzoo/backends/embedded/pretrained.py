@@ -59,7 +59,7 @@ class Pretrained:
 
         def route(router: nn.Module, _: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             if replay is not None:
-                output = _replayed(router, output, replay[:, : ids.shape[1], len(routes)].flatten(0, 1).long())
+                output = replayed(router, output, replay[:, : ids.shape[1], len(routes)].flatten(0, 1).long())
             chosen = next(member for member in output if not member.is_floating_point())
             routes.append(chosen.view(*ids.shape, -1).to(route_dtype(self.experts)))
             return output
@@ -92,7 +92,7 @@ class Pretrained:
                 shutil.copyfile(path, folder / path.name)
 
 
-def _replayed(router: nn.Module, output: tuple[Tensor, ...], forced: Tensor) -> tuple[Tensor, ...]:
+def replayed(router: nn.Module, output: tuple[Tensor, ...], forced: Tensor) -> tuple[Tensor, ...]:
     # The members' order differs between versions of transformers, so each is known by its dtype and width.
     logits = max((member for member in output if member.is_floating_point()), key=lambda member: member.shape[-1])
     renormalised = getattr(router, "norm_topk_prob", True)

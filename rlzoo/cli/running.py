@@ -1,0 +1,48 @@
+"""Running many jobs from a command, with the live display."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlzoo.bench.machine import cores
+from rlzoo.bench.run import Job
+from rlzoo.bench.runner import Failure, run_all, unfinished
+from rlzoo.cli.common import tell
+from rlzoo.errors import RunError, UserError
+from rlzoo.report.progress import RunDisplay
+
+
+def _label(job: Job) -> str:
+    return f"{job.algorithm.name} {job.track} seed {job.seed}"
+
+
+def run_jobs(jobs: Sequence[Job], root: Path, workers: int | None = None) -> list[Failure]:
+    """Run those of `jobs` that are not over yet."""
+    if not (jobs := unfinished(jobs, root, tell)):
+        return []
+    suite, began = jobs[0].suite, time.monotonic()
+    workers = min(len(jobs), workers or max(1, cores() // (suite.engine.threads or cores())))
+    tell([f"Suite {suite.name}: {len(jobs)} runs of {suite.steps} steps to do, {workers} at a time."])
+    with RunDisplay(len(jobs), suite.steps) as display:
+        failures = run_all(
+            jobs,
+            workers,
+            on_step=lambda job, metrics: display.step(_label(job), metrics, suite.tracks[job.track].lag),
+            on_end=lambda job: display.end(_label(job)),
+        )
+    seconds, done = time.monotonic() - began, len(jobs) - len(failures)
+    tell([f"{done} runs in {seconds:.0f} s: {3600 * done / seconds:.0f} runs an hour."])
+    return failures
+
+
+def explain(failures: Sequence[Failure]) -> tuple[int, str]:
+    """The exit status and the message."""
+    status = 0 if not failures else 2 if all(each.users_mistake for each in failures) else 1
+    details = "\n".join(f"{_label(each.job)}: {each.message}" for each in failures[:5])
+    return status, f"{len(failures)} runs failed; the same command resumes them.\n{details}"
+
+
+def require_success(failures: Sequence[Failure]) -> None:
+    status, message = explain(failures)
+    if status:
+        raise (UserError if status == 2 else RunError)(message)

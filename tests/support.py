@@ -1,0 +1,76 @@
+"""Small runs and models for the tests."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+import rlzoo
+from rlzoo.backends.embedded.assembly import embedded_backend
+from rlzoo.backends.embedded.loading import load_model, model_folder
+from rlzoo.bench.suite import load_suite
+from rlzoo.cli.main import main
+from rlzoo.engine.loop import Trainer
+from rlzoo.engine.rollout import Experience, Request
+from rlzoo.engine.settings import EngineSettings
+from rlzoo.seeding import sequence_seeds
+from rlzoo.tasks.wordy import EOS, WordyTask
+
+ROOT = Path(__file__).parent.parent
+START = model_folder("start")
+SMALL = ("rollout.prompts=4", "evaluation.problems=8", "evaluation.probes=4", "engine.device=cpu")
+
+
+def shared_file(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{name} comes from another repository, and is absent")
+    return path
+
+
+def start_model(compiled=True):
+    return load_model(START, EngineSettings(compiled=compiled, device="cpu"))
+
+
+def trainer(spec="grpo", track="quantized", *changes, seed=0, loaded=None):
+    settings = load_suite("laptop", [*SMALL, *changes]).run_settings(track, seed)
+    backend = embedded_backend(loaded or load_model(START, settings.engine), settings)
+    return Trainer(rlzoo.algorithm(spec), WordyTask(), backend, settings)
+
+
+def request(prompts=4, group=4, **changes):
+    ids = [prompt.ids for prompt in WordyTask().test_prompts(prompts)]
+    return replace(Request(ids, group, sequence_seeds(prompts * group, 0), 40, (EOS,)), **changes)
+
+
+def experience(learner, rollout, replay=None):
+    """A mini-batch whose old log-probs are off the current ones, with some advantages at zero."""
+    generator = torch.Generator().manual_seed(0)
+    old = learner.score(rollout, replay).logp + 0.2 * torch.randn(rollout.logp.shape, generator=generator)
+    advantages = torch.randn(len(rollout), generator=generator) * (torch.arange(len(rollout)) % 3 > 0)
+    return Experience(rollout, rollout.mask, advantages, old, rollout.logp, replay)
+
+
+def assert_near(got, wanted, tolerance=1e-4):
+    """Relative to the whole of `wanted`, which must not be zero."""
+    assert (got - wanted).norm() < tolerance * wanted.norm()
+
+
+class Command:
+    """Runs `rlzoo ...` in this process."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *words, status=0):
+        code, printed = main(list(map(str, words))), self._capsys.readouterr()
+        assert code == status, printed.err
+        return printed
+
+    def json(self, *words, status=0):
+        return json.loads(self(*words, "--json", status=status).out)
+
+    def refusal(self, *words):
+        return self(*words, status=2).err
