@@ -12,7 +12,7 @@ NEGLIGIBLE_MISMATCH = 1e-4
 # signal: the factor by which it may rise above its lowest level, and fall below its highest
 LIMITS = {
     "mismatch": (2.0, math.inf),
-    "entropy": (3.0, 16.0),
+    "entropy": (3.0, 12.0),
     "grad_norm": (5.0, math.inf),
     "length": (math.inf, 4.0),
     "reward": (math.inf, 1.5),

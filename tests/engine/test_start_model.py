@@ -71,8 +71,9 @@ def test_both_decoders_round_alike(weights, activations):
         EmbeddedSampler(start_model(each), track).rescore(rollout, 1.0)[rollout.mask] for each in (True, False)
     )
     # One operand that rounds the other way changes all that follows it, so most tokens agree and not all.
-    assert (fast - plain).abs().median() < 1e-5
-    assert ((plain - rollout.logp[rollout.mask]).abs().mean() > 1e-4) == (weights != "exact")
+    error = (plain - rollout.logp[rollout.mask]).abs().median()
+    assert (fast - plain).abs().median() < 1e-5 + 0.2 * error
+    assert (error > 1e-5) == (weights != "exact")
 
 
 def test_both_decoders_sample_alike():

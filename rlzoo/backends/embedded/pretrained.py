@@ -1,5 +1,6 @@
 """Any causal model of transformers, with hooks that round its activations and read or replay its routes."""
 
+import inspect
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,6 +36,9 @@ class Pretrained:
         self._routers = [each for each in module.modules() if readable and type(each).__name__.endswith("Router")]
         self.experts = len(self._routers[0].weight) if self._routers else 0
         self.vocabulary = len(head.weight)
+        # Newer releases of transformers have renamed it.
+        renamed = "cache" in inspect.signature(module.base_model.forward).parameters
+        self.cache_argument = "cache" if renamed else "past_key_values"
 
     def own_weights(self) -> dict[str, Tensor]:
         return {name: parameter.detach() for name, parameter in self._module.named_parameters()}
@@ -115,8 +119,8 @@ class _CachedDecoder:
             None,
             position_ids=positions,
             attention_mask=visible,
-            past_key_values=self._cache,
             use_cache=True,
+            **{self._model.cache_argument: self._cache},
         )
         self._cache = output.past_key_values
         last = round_to(output.last_hidden_state[:, -1], wide(self._activations))

@@ -70,7 +70,7 @@ struct Decoder {
             routing.choose(count, router_logits.data);
             routing.sort_and_gate(count, router_logits.data);
             for (int i = 0; i < count * TOP_K; i++) job.routes[(cell(i / TOP_K) * LAYERS + l) * TOP_K + i % TOP_K] = routing.experts[i];
-            round_rows<HIDDEN>(count, normed.data, job.narrow);
+            normalise(w.expert_norm, job.narrow);
             mix_experts(count, normed.data, transposed, l, routing, job.narrow, stream.data);
         }
         normalise(weights.final_norm, job.wide);

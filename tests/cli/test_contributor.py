@@ -1,0 +1,66 @@
+"""CONTRIBUTING.md's path, from `rlzoo new` to a leaderboard row."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import rlzoo.algorithms
+from support import ROOT, SMALL
+
+
+@pytest.mark.parametrize("kind", ["objective", "correction"])
+def test_a_new_file_is_short_and_passes(kind, cli, tmp_path):
+    cli("new", "mine", "--kind", kind)
+    assert len((tmp_path / "mine.py").read_text().splitlines()) <= 20
+    assert "pass" in cli("check", "mine.py").out
+    assert (tmp_path / "runs/check/mine.png").exists()
+    assert "exists already" in cli.refusal("new", "mine")
+
+
+@pytest.mark.parametrize("broken", ["batch.advantge", "batch.advantage +"])
+def test_an_error_points_at_the_authors_line(broken, cli, tmp_path):
+    cli("new", "mine")
+    path = tmp_path / "mine.py"
+    path.write_text(path.read_text().replace("batch.advantage", broken))
+    for command in (("check", "mine.py"), ("train", "mine.py", "--set", *SMALL)):
+        assert "mine.py:19:" in cli.refusal(*command)
+
+
+def test_an_entry_point_adds_an_algorithm(cli, tmp_path):
+    cli("new", "plugged")
+    (tmp_path / "plugged-1.dist-info").mkdir()
+    (tmp_path / "plugged-1.dist-info/METADATA").write_text("Name: plugged\nVersion: 1\n")
+    (tmp_path / "plugged-1.dist-info/entry_points.txt").write_text("[rlzoo.algorithms]\nfrom-afar = plugged\n")
+    done = subprocess.run([sys.executable, "-m", "rlzoo", "check", "from-afar+tis", "--json"], capture_output=True)
+    assert b'"passed": true' in done.stdout
+
+
+def test_the_guide_leads_to_a_row_that_is_held_to_its_code(cli, tmp_path, monkeypatch):
+    (tmp_path / "algorithms").mkdir()
+    # Python runs this file as each worker starts, so that they see the scratch algorithms/ too.
+    adding = f"import rlzoo.algorithms as a; a.__path__.append({str(tmp_path / 'algorithms')!r})"
+    (tmp_path / "sitecustomize.py").write_text(adding)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(rlzoo.algorithms, "__path__", [*rlzoo.algorithms.__path__, str(tmp_path / "algorithms")])
+    commands = re.findall(r"^(?:rlzoo|mv) .*", (ROOT / "CONTRIBUTING.md").read_text(), re.MULTILINE)
+    assert len(commands) >= 6
+    for program, *words in (shlex.split(line, comments=True) for line in commands):
+        if program == "mv":
+            shutil.move(*words)
+        else:
+            small = ("--tracks", "quantized", "--seeds", 1, "--steps", 2, "--set", *SMALL)
+            cli(*words, *(small if words[0] == "bench" else ()))
+    assert "| banded |" in (tmp_path / "leaderboard/README.md").read_text()
+    assert cli.json("leaderboard", "--verify", "banded")["verified"][0]["verdict"] == "identical"
+
+    page = tmp_path / "leaderboard/README.md"
+    page.write_text(page.read_text().replace("0/1", "0/5"))
+    assert cli.json("leaderboard", "--check", status=1) == {"stale_pages": ["README.md"], "changed_algorithms": []}
+    source = tmp_path / "algorithms/banded.py"
+    source.write_text(source.read_text().replace("default=0.3", "default=0.35"))
+    del sys.modules["rlzoo.algorithms.banded"]
+    assert cli.json("leaderboard", "--check", status=1)["changed_algorithms"] == ["banded"]

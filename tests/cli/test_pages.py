@@ -1,0 +1,65 @@
+import gzip
+import html.parser
+import json
+
+import pytest
+from runs_by_hand import five
+
+from rlzoo.runs.results import compact, find_runs, publish
+
+HOSTILE = "<script>alert(1)</script>|[x](y)$\\z{$[bold]\x1b[2J"
+
+
+class Tags(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.found = []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.found.append((tag, dict(attributes)))
+
+
+def test_names_stay_text_and_the_page_stands_alone(cli, tmp_path):
+    publish(five(HOSTILE), tmp_path / "board")
+    printed = cli("leaderboard", "board").out
+    assert "[bold]" in printed
+    assert "\x1b" not in printed
+    tags = Tags((tmp_path / "board/index.html").read_text()).found
+    assert sum(tag == "script" for tag, _ in tags) == 1
+    assert all(each.get("src", each.get("href", "#")).startswith(("data:", "#")) for _, each in tags)
+    page = (tmp_path / "board/README.md").read_text()
+    assert r"&lt;script&gt;alert(1)&lt;/script&gt;\|\[x\]" in page
+    assert page.split("\n\n")[1].startswith("A ranking on a small model is no forecast")
+    assert "not run: `paper`" in page
+
+
+def test_results_keep_four_digits_and_other_rows(tmp_path):
+    runs = five("a")
+    publish(runs[:3], tmp_path)
+    publish([*runs[2:], *five("b")], tmp_path)
+    kept = find_runs(tmp_path)
+    assert len(kept) == 10
+    assert [run.metrics for run in kept[:5]] == [compact(run).metrics for run in runs]
+    assert kept[0].metrics[7] == pytest.approx(runs[0].metrics[7], rel=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"not gzip", "damaged"),
+        (gzip.compress(b'{"format": 2}'), "Upgrade rlzoo"),
+        (gzip.compress(json.dumps({"format": 1, "runs": [{}]}).encode()), "damaged"),
+    ],
+    ids=["not gzip", "newer", "no series"],
+)
+def test_a_bad_results_file_is_named(content, message, cli, tmp_path):
+    (tmp_path / "a.results.json.gz").write_bytes(content)
+    assert message in cli.refusal("leaderboard", ".")
+
+
+def test_a_users_own_readme_is_never_replaced(cli, tmp_path):
+    publish(five("a"), tmp_path)
+    (tmp_path / "README.md").write_text("mine")
+    assert "not written by rlzoo" in cli.refusal("leaderboard", ".")
+    assert (tmp_path / "README.md").read_text() == "mine"
