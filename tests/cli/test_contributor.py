@@ -27,7 +27,7 @@ def test_an_error_points_at_the_authors_line(broken, cli, tmp_path):
     path = tmp_path / "mine.py"
     path.write_text(path.read_text().replace("batch.advantage", broken))
     for command in (("check", "mine.py"), ("train", "mine.py", "--set", *SMALL)):
-        assert "mine.py:19:" in cli.refusal(*command)
+        assert "mine.py:18:" in cli.refusal(*command)
 
 
 def test_an_entry_point_adds_an_algorithm(cli, tmp_path):

@@ -7,7 +7,7 @@ from runs_by_hand import five
 
 from rlzoo.runs.results import compact, find_runs, publish
 
-HOSTILE = "<script>alert(1)</script>|[x](y)$\\z{$[bold]\x1b[2J"
+HOSTILE = "[bold]<script>alert(1)</script>|[x](y)$\\z{$\x1b[2J"
 
 
 class Tags(html.parser.HTMLParser):
