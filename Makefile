@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: bench test test-models test-gpu lint docs speed scaling memory
+.PHONY: bench test test-models test-cluster test-gpu lint docs speed scaling memory
 
 bench: .venv/ready
 	$(BIN)/rlzoo bench --suite quick --out runs/quick
@@ -13,8 +13,11 @@ test: .venv/ready
 test-models: .venv/ready
 	$(BIN)/pytest -m download
 
-test-gpu: .venv/ready
-	$(BIN)/pytest -m gpu
+test-cluster: .venv-cluster/ready
+	tests/cluster/on_loopback .venv-cluster/bin/pytest tests/cluster/test_*.py
+
+test-gpu: .venv-gpu/ready
+	.venv-gpu/bin/pytest -m gpu tests tests/cluster/test_*.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -33,6 +36,17 @@ scaling memory: .venv/ready
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv-cluster/ready: pyproject.toml constraints.txt tests/cluster/install.py
+	$(PYTHON) -m venv .venv-cluster
+	.venv-cluster/bin/python tests/cluster/install.py
+	touch $@
+
+# Without the constraints, since vLLM pins the torch that its kernels were built for.
+.venv-gpu/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --editable '.[dev,cluster]'
 	touch $@
 
 .venv-trl/ready: constraints.txt

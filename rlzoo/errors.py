@@ -14,6 +14,10 @@ class RunError(RuntimeError):
     """A run stopped through no mistake of the user's. The command prints the message and exits with status 1."""
 
 
+class WorkerError(RunError):
+    """A worker of the cluster died, failed or fell silent. The run can resume with new workers."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     choices = sorted(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1)

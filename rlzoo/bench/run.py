@@ -12,20 +12,22 @@ from pathlib import Path
 import torch
 
 import rlzoo
-from rlzoo.backends.embedded.assembly import embedded_backend
-from rlzoo.backends.embedded.loading import choose_device, load_model, model_folder, weights_hash
+from rlzoo.backends.cluster.architecture import Architecture
+from rlzoo.backends.cluster.plan import plan
+from rlzoo.backends.embedded.loading import choose_device, model_folder, weights_hash
+from rlzoo.backends.opening import open_backend
 from rlzoo.bench.machine import cores, cpu_name
 from rlzoo.bench.suite import Suite
 from rlzoo.engine.loop import Trainer
 from rlzoo.engine.measure import Metrics
-from rlzoo.engine.settings import RunSettings
-from rlzoo.errors import UserError, first_line
+from rlzoo.engine.settings import EngineSettings
+from rlzoo.errors import WorkerError, first_line
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.spec import widened
-from rlzoo.runs.folder import CHECKPOINT, RunFolder, disk_errors
+from rlzoo.runs.folder import RunFolder, disk_errors
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
-from rlzoo.runs.stored import StoredRun
+from rlzoo.runs.stored import RECORD, StoredRun
 from rlzoo.runs.tracking import Tracker, mirroring, require_trackers
 from rlzoo.tasks.loading import load_task
 from rlzoo.tasks.task import Task
@@ -40,13 +42,18 @@ class Job:
     folder: Path
     trackers: tuple[Tracker, ...] = ()
     keep_model: bool = True
+    ray_address: str | None = None
 
 
 def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Task, Path]:
     """All that can be checked and recorded before the weights load."""
     require_trackers(job.trackers)
     settings = job.suite.run_settings(job.track, job.seed)
-    algorithm, device = widened(job.algorithm, job.suite.length_factor), choose_device(settings.engine.device)
+    algorithm, engine = widened(job.algorithm, job.suite.length_factor), settings.engine
+    if engine.on_cluster:
+        plan(settings, Architecture.without_weights(settings.model.source))
+    # On a cluster this process holds no model, and the workers' devices go into `implementation`.
+    device = choose_device("cpu" if engine.on_cluster else engine.device)
     task = task or load_task(settings.task, lambda: model_folder(settings.model.source))
     model = model_folder(settings.model.source)
     sources = algorithm.description.parts
@@ -60,16 +67,17 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
         suite=job.suite.record(),
         track=job.track,
         settings=settings,
-        test_set=task.test_name,
+        test_set=job.suite.test_label(task.test_name),
+        second_test_set=task.second_test_name,
         hashes=Hashes(
             weights=weights_hash(model),
             data=task.fingerprint,
             algorithm=hashlib.sha256("".join(source.sha256 for source in sources).encode()).hexdigest(),
         ),
-        versions=_versions(),
+        versions=_versions(engine),
         hardware={
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(),
-            "threads": _threads(settings),
+            "threads": engine.threads or cores(),
         },
         notes=task.notes,
     )
@@ -80,29 +88,38 @@ def train(
     job: Job,
     on_step: Callable[[Metrics], None] = lambda metrics: None,
     on_notes: Callable[[Sequence[str]], None] = lambda notes: None,
+    on_restart: Callable[[str], None] = lambda reason: None,
 ) -> StoredRun:
     """Start the run, resume it, or return it if it is over. `on_step` sees the stored steps too."""
     record, algorithm, task, model = describe(job)
     with RunFolder.claim(job.folder, record) as folder:
         on_notes(folder.record.notes)
-        if not folder.record.is_over:
-            torch.set_num_threads(_threads(record.settings))
-            loaded = load_model(model, record.settings.engine)
-            if task.vocabulary > loaded.model.vocabulary:
-                raise UserError(f"The task has {task.vocabulary} tokens, but the model only {loaded.model.vocabulary}.")
-            trainer = Trainer(algorithm, task, embedded_backend(loaded, record.settings), record.settings)
-            folder.record = folder.record.model_copy(update={"implementation": loaded.model.kind})
+        restarts = record.settings.cluster.restarts
+        while not folder.record.is_over:
             try:
-                _train(job, trainer, folder, on_step)
+                with open_backend(model, record.settings, task, job.folder, job.ray_address) as backend:
+                    folder.record = folder.record.model_copy(update={"implementation": backend.implementation})
+                    _train(job, Trainer(algorithm, task, backend, record.settings), folder, on_step)
             except BaseException as error:
-                stopped = {"status": "interrupted"} if isinstance(error, KeyboardInterrupt) else {"status": "failed"}
-                # On a full disk this may fail too. The run then still reads `running`, and resumes all the same.
-                with contextlib.suppress(OSError):
-                    if not folder.record.is_over:
-                        folder.update(**stopped, error=f"{type(error).__name__}: {first_line(error)}")
-                raise
-        (job.folder / CHECKPOINT).unlink(missing_ok=True)
+                _record_stop(folder, error)
+                if not isinstance(error, WorkerError) or not restarts:
+                    raise
+                restarts, note = restarts - 1, f"{error} Resuming from the last checkpoint."
+                folder.record = folder.record.model_copy(update={"notes": (*folder.record.notes, note)})
+                on_restart(note)
+        folder.drop_checkpoint()
         return StoredRun.read(job.folder)
+
+
+def _record_stop(folder: RunFolder, error: BaseException) -> None:
+    """A run that never began leaves no record, so the mended command can use the same folder."""
+    if not (folder.path / RECORD).exists():
+        folder.drop_checkpoint()
+    elif not folder.record.is_over:
+        status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        # On a full disk this may fail too. The run then still reads `running`, and resumes all the same.
+        with contextlib.suppress(OSError):
+            folder.update(status=status, error=f"{type(error).__name__}: {first_line(error)}")
 
 
 def _train(job: Job, trainer: Trainer, folder: RunFolder, on_step: Callable[[Metrics], None]) -> None:
@@ -138,13 +155,10 @@ def _train(job: Job, trainer: Trainer, folder: RunFolder, on_step: Callable[[Met
     folder.update(status="collapsed" if diverged else "finished", seconds=seconds)
 
 
-def _threads(settings: RunSettings) -> int:
-    return settings.engine.threads or cores()
-
-
-def _versions() -> dict[str, str]:
+def _versions(engine: EngineSettings) -> dict[str, str]:
     versions = {"rlzoo": rlzoo.__version__, "python": platform.python_version()}
-    for package in ("torch", "numpy", "transformers", "math-verify"):
+    cluster = ("ray", "vllm", "megatron-core", "transformer-engine") if engine.on_cluster else ()
+    for package in ("torch", "numpy", "transformers", "math-verify", *cluster):
         with contextlib.suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions

@@ -4,18 +4,20 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 from rlzoo.bench.run import Job, describe, train
 from rlzoo.bench.suite import Suite
-from rlzoo.errors import UserError, first_line
-from rlzoo.files.text import file_name
+from rlzoo.errors import RunError, UserError, first_line
+from rlzoo.files.text import file_name, printable
 from rlzoo.objective.spec import algorithm
 from rlzoo.runs.stored import RECORD, read_record, run_folders
 from rlzoo.runs.tracking import Tracker
@@ -140,17 +142,24 @@ def _serve(connection: Connection, quiet: bool) -> None:
 
     try:
         while True:
-            job = connection.recv()
-            try:
-                train(job, report)
-                connection.send(("end", None))
-            except Exception as error:
-                mistake = isinstance(error, UserError)
-                connection.send(
-                    ("end", (str(error) if mistake else f"{type(error).__name__}: {first_line(error)}", mistake))
-                )
+            connection.send(("end", outcome_of(partial(train, connection.recv(), report, on_restart=_tell))))
     except (KeyboardInterrupt, EOFError, ConnectionError):
         return
+
+
+def _tell(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def outcome_of(work: Callable[[], object]) -> tuple[str, bool] | None:
+    """None, or what went wrong and whether it was the user's mistake."""
+    try:
+        work()
+    except (UserError, RunError) as error:
+        return str(error), isinstance(error, UserError)
+    except Exception as error:
+        return f"{type(error).__name__}: {first_line(error)}", False
+    return None
 
 
 def _exit_with_parent() -> None:

@@ -16,6 +16,7 @@ from rlzoo.files.text import lines, require_shallow, too_deep
 from rlzoo.runs.record import SuiteRecord
 from rlzoo.scoring.references import References
 from rlzoo.settings import flatten, parse_value
+from rlzoo.tasks.problem_rows import KNOWN
 
 CORE_ALGORITHMS = ("grpo", "dapo", "gspo", "gmpo", "tis", "icepop", "mis", "distortion", "noise")
 _MAX_BYTES = 2**20
@@ -44,6 +45,7 @@ class Suite(Workload):
 
     _source: str = ""
     _changes: tuple[str, ...] = ()
+    _own_test: str = ""
 
     @model_validator(mode="after")
     def _usable_names(self) -> Self:
@@ -64,6 +66,11 @@ class Suite(Workload):
         return RunSettings(
             **{name: getattr(self, name) for name in Workload.model_fields}, sampler=self.tracks[track], seed=seed
         )
+
+    def test_label(self, name: str) -> str:
+        """Problems that stand in for a known test set never pass for it."""
+        known = KNOWN.get(self._own_test.lower(), ("", "", name))[2]
+        return name if known == name else f"{name} in place of {known}"
 
     def record(self) -> SuiteRecord:
         return SuiteRecord(
@@ -91,7 +98,7 @@ def load_suite(source: str, changes: Sequence[str] = ()) -> Suite:
         if not equals:
             raise UserError(f"Write a change as key=value, as in rollout.prompts=4, not {change!r}.")
         key, before = key.strip().lower(), original.get(key.strip().lower())
-        value: Any = text if isinstance(before, str) else parse_value(text)
+        value: Any = text if isinstance(before, str) and text.lower() != "none" else parse_value(text)
         if isinstance(before, list) and not isinstance(value, list):
             value = [parse_value(item) for item in text.strip("[]").split(",")]
         if key not in original or value != before:
@@ -100,7 +107,10 @@ def load_suite(source: str, changes: Sequence[str] = ()) -> Suite:
             value = {name: value}
         values = _merged(values, value)
     suite = Suite.parse(values, source)
-    suite._source, suite._changes = source, tuple(effective)
+    for change in effective:
+        if change.partition(".")[0] in suite.engine.unused_tables - {"cluster"}:
+            raise UserError(f"{change} would have no effect: set engine.sampler=vllm or engine.learner=megatron too.")
+    suite._source, suite._changes, suite._own_test = source, tuple(effective), original["task.test"] or ""
     return suite
 
 
@@ -123,7 +133,7 @@ def _read(source: str, extending: tuple[Path, ...]) -> dict[str, Any]:
     values: dict[str, Any] = {"name": path.stem} | _lower_keys(parsed, path)
     if isinstance(values.get("format"), int) and values["format"] > 1:
         raise UserError(f"{path} has format {values['format']}, but this rlzoo reads format 1. Upgrade rlzoo.")
-    for table, key in (("model", "source"), ("task", "data"), ("task", "test")):
+    for table, key in (("model", "source"), ("task", "data"), ("task", "test"), ("task", "second_test")):
         # A path in a suite file is relative to that file.
         named = values[table].get(key) if isinstance(values.get(table), dict) else None
         if isinstance(named, str) and named not in ("start", "wordy") and (path.parent / named).exists():

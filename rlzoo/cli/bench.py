@@ -23,6 +23,8 @@ class Options(SuiteOptions):
     """Runs at a time. By default, as many as the cores hold."""
     keep_models: bool = False
     """Save each run's final weights."""
+    dry_run: bool = False
+    """Run nothing. Check the suite, and print its placement and memory on each GPU."""
 
 
 def run(options: Options) -> Outcome:
@@ -30,6 +32,10 @@ def run(options: Options) -> Outcome:
     require_at_least(0, seeds=min(options.seeds, default=0))
     require_distinct(algorithms=options.algorithms, tracks=options.tracks, seeds=options.seeds)
     suite = options.load_suite()
+    if options.dry_run:
+        from rlzoo.cli.dry_run import dry_run
+
+        return dry_run(suite, options.algorithms, options.tracks, options.seeds)
 
     from rlzoo.bench.runner import grid_of_jobs
     from rlzoo.cli.running import explain, require_success, run_jobs
@@ -41,7 +47,7 @@ def run(options: Options) -> Outcome:
     jobs = grid_of_jobs(suite, *chosen, root, options.track_with, options.keep_models)
     require_ours(root / "README.md", root / "index.html")
     with exclusive(root):
-        failures = run_jobs(jobs, root, options.workers)
+        failures = run_jobs(jobs, root, options.workers, options.ray_address)
         if len(failures) == len(jobs):
             require_success(failures)
         ranked = rank_and_write([root], root)

@@ -43,6 +43,8 @@ class SuiteOptions(CommonOptions):
     """Other changes to the suite, as in: --set rollout.prompts=4 engine.replay=r3"""
     track_with: tuple[Literal["tensorboard", "wandb"], ...] = ()
     """Mirror the metrics there too."""
+    ray_address: str | None = None
+    """Run on this Ray cluster: HOST:PORT, `auto`, or `local` to start one here."""
 
     def load_suite(self) -> "Suite":
         from rlzoo.bench.suite import load_suite

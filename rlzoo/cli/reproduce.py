@@ -86,5 +86,5 @@ def _trained(options: Options, needed: list[str], out: Path) -> "Board":
     suite = options.load_suite()
     jobs = grid_of_jobs(suite, needed, [_track(options, list(suite.tracks))], options.seeds, out, options.track_with)
     with exclusive(out):
-        require_success(run_jobs(jobs, out, options.workers))
+        require_success(run_jobs(jobs, out, options.workers, options.ray_address))
     return read_boards(job.folder for job in jobs)[0]

@@ -1,9 +1,12 @@
 """Running many jobs from a command, with the live display."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from rlzoo.backends.cluster.connection import connected
 from rlzoo.bench.machine import cores
 from rlzoo.bench.run import Job
 from rlzoo.bench.runner import Failure, run_all, unfinished
@@ -16,17 +19,32 @@ def _label(job: Job) -> str:
     return f"{job.algorithm.name} {job.track} seed {job.seed}"
 
 
-def run_jobs(jobs: Sequence[Job], root: Path, workers: int | None = None) -> list[Failure]:
+def run_jobs(
+    jobs: Sequence[Job], root: Path, workers: int | None = None, ray_address: str | None = None
+) -> list[Failure]:
     """Run those of `jobs` that are not over yet."""
     if not (jobs := unfinished(jobs, root, tell)):
         return []
-    suite, began = jobs[0].suite, time.monotonic()
-    workers = min(len(jobs), workers or max(1, cores() // (suite.engine.threads or cores())))
+    suite = jobs[0].suite
+    if not (suite.engine.on_cluster or ray_address):
+        return _shown(jobs, run_all, workers or max(1, cores() // (suite.engine.threads or cores())))
+    with connected(ray_address, suite) as address:
+        from rlzoo.backends.cluster.workers import runs_at_a_time
+        from rlzoo.bench import spread
+
+        if suite.engine.on_cluster:
+            room = runs_at_a_time(suite)
+            return _shown([replace(job, ray_address=address) for job in jobs], run_all, min(workers or room, room))
+        return _shown(jobs, partial(spread.spread_all, root=root), workers or spread.runs_at_a_time(suite.engine))
+
+
+def _shown(jobs: Sequence[Job], run: Callable[..., list[Failure]], workers: int) -> list[Failure]:
+    suite, began, workers = jobs[0].suite, time.monotonic(), min(len(jobs), workers)
     tell([f"Suite {suite.name}: {len(jobs)} runs of {suite.steps} steps to do, {workers} at a time."])
     with RunDisplay(len(jobs), suite.steps) as display:
-        failures = run_all(
+        failures = run(
             jobs,
-            workers,
+            workers=workers,
             on_step=lambda job, metrics: display.step(_label(job), metrics, suite.tracks[job.track].lag),
             on_end=lambda job: display.end(_label(job)),
         )

@@ -4,6 +4,7 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from rlzoo.cli.common import Outcome, SuiteOptions, require_at_least, tell
+from rlzoo.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Options(SuiteOptions):
     """The suite's track. By default, its first."""
     seed: int = 0
     """Fixes the order of the problems and every random draw."""
+    dry_run: bool = False
+    """Run nothing. Check the suite, and print its placement and memory on each GPU."""
 
 
 def run(options: Options) -> Outcome:
@@ -25,6 +28,12 @@ def run(options: Options) -> Outcome:
     suite = options.load_suite()
     track = options.track or next(iter(suite.tracks))
     lag = suite.run_settings(track, options.seed).sampler.lag
+    if options.dry_run:
+        from rlzoo.cli.dry_run import dry_run
+
+        return dry_run(suite, [options.algorithm], [track], [options.seed])
+    if options.ray_address and not suite.engine.on_cluster:
+        raise UserError("One embedded run has no use for --ray-address. `rlzoo bench` spreads many over a cluster.")
 
     import rlzoo
     from rlzoo.bench.run import Job, train
@@ -35,9 +44,9 @@ def run(options: Options) -> Outcome:
 
     algorithm = rlzoo.algorithm(options.algorithm)
     folder = options.out or folder_for(Path("runs/train"), algorithm.name, track, options.seed)
-    job = Job(algorithm, suite, track, options.seed, folder, options.track_with)
+    job = Job(algorithm, suite, track, options.seed, folder, options.track_with, ray_address=options.ray_address)
     with RunDisplay(1, suite.steps) as display:
-        stored = train(job, lambda metrics: display.step(algorithm.name, metrics, lag), tell)
+        stored = train(job, lambda metrics: display.step(algorithm.name, metrics, lag), tell, lambda why: tell([why]))
     diagnosis, last = diagnose(stored.history(str(folder))), stored.metrics[-1]
 
     def show() -> None:

@@ -12,13 +12,15 @@ import torch
 from torch import Tensor
 
 from rlzoo.engine.measure import Metrics, measure, probe_gap
-from rlzoo.engine.protocols import Backend, Sampler
+from rlzoo.engine.protocols import Backend, Generator
 from rlzoo.engine.rollout import Experience, Request, Rollout, Scores
 from rlzoo.engine.settings import RolloutSettings, RunSettings
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.discrepancy import discrepancy
 from rlzoo.seeding import derive, sequence_seeds
 from rlzoo.tasks.task import Prompt, Task
+
+_EVALUATED = ("accuracy", "second_accuracy", "probe_gap")
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Groups:
 
 
 def sample_groups(
-    sampler: Sampler,
+    sampler: Generator,
     task: Task,
     prompts: Sequence[Prompt],
     settings: RolloutSettings,
@@ -56,6 +58,7 @@ class Trainer:
         self.token_logps = (torch.zeros(0), torch.zeros(0))
         """The learner's and the sampler's log-probs of the latest step's tokens."""
         self._test = task.test_prompts(settings.evaluation.problems) if settings.evaluation.every else []
+        self._second_test = task.second_test[: settings.evaluation.problems]
         self._probes: Rollout | None = None
 
     def step(self) -> Metrics:
@@ -77,7 +80,7 @@ class Trainer:
 
         metrics = {"step": step, **measured, **sampling, **start}
         # An algorithm's metric never stands in for one of the engine's.
-        reserved = {*metrics, "accuracy", "start_accuracy", "probe_gap", "non_finite"}
+        reserved = {*metrics, *_EVALUATED, *(f"start_{name}" for name in _EVALUATED), "non_finite"}
         metrics |= {f"algorithm_{name}" if name in reserved else name: value for name, value in updates.items()}
         if not all(math.isfinite(value) for value in metrics.values() if value is not None):
             metrics["non_finite"] = 1
@@ -162,6 +165,9 @@ class Trainer:
             key = (self.settings.seed, "evaluation", step)
             tested = sample_groups(self.backend.evaluator, self.task, self._test, repeated, key)
             metrics: Metrics = {"accuracy": float(tested.rewards.mean())}
+            if self._second_test:
+                tested = sample_groups(self.backend.evaluator, self.task, self._second_test, repeated, (*key, 2))
+                metrics["second_accuracy"] = float(tested.rewards.mean())
             if step == 0 and evaluation.probes:
                 # The start policy's own responses, the same for every seed and algorithm.
                 single = sampling.model_copy(update={"group_size": 1})

@@ -13,9 +13,11 @@ from rlzoo.objective.algorithm import Algorithm
 NamedTensors = Iterable[tuple[str, Tensor]]
 
 
-class Sampler(Protocol):
+class Generator(Protocol):
     def generate(self, request: Request) -> Rollout: ...
 
+
+class Sampler(Generator, Protocol):
     def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
         """Log-probs of given responses, in the sampler's arithmetic and with its newest weights."""
 
@@ -38,7 +40,7 @@ class Learner(Protocol):
         """One optimiser step. Returns `loss`, `grad_norm` and the algorithm's metrics."""
 
     def weights(self) -> NamedTensors:
-        """The trainable weights, under their names in transformers."""
+        """The trainable weights, under their names in transformers. On a cluster, a handle that its sampler takes."""
 
     def export(self, folder: Path) -> None:
         """Write the model in Hugging Face format."""
@@ -52,5 +54,7 @@ class Learner(Protocol):
 class Backend:
     sampler: Sampler
     learner: Learner
-    evaluator: Sampler
+    evaluator: Generator
     """Samples from the learner's weights as they stand, unrounded, to measure held-out accuracy."""
+    implementation: str
+    """What ran the model, for the run's record."""

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from rlzoo.engine.cluster_settings import ClusterSettings, MegatronSettings, VllmSettings
 from rlzoo.errors import unknown
 from rlzoo.settings import Settings
 
@@ -31,6 +32,8 @@ class TaskSettings(Settings):
     """`wordy`, a known data set, a hub id or a problem file."""
     test: str | None = None
     """The test problems. Without it, a tenth of `data` is held out."""
+    second_test: str | None = None
+    """More test problems, whose accuracy gets a column of its own and is not ranked."""
     max_prompt_tokens: int = Field(default=1024, ge=1)
     """Longer prompts are counted and left out."""
 
@@ -78,6 +81,10 @@ class EvaluationSettings(Settings):
 
 
 class EngineSettings(Settings):
+    sampler: Literal["embedded", "vllm"] = "embedded"
+    """What generates the responses."""
+    learner: Literal["embedded", "megatron"] = "embedded"
+    """What trains the model."""
     replay: Literal["off", "r2", "r3"] = "off"
     """Routing replay: the learner's old routes (r2) or the sampler's (r3)."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
@@ -92,6 +99,15 @@ class EngineSettings(Settings):
     """Token budget of the sampler's key-value cache."""
     checkpoint_seconds: float = Field(default=30.0, ge=0)
     """Least time between checkpoints."""
+
+    @property
+    def on_cluster(self) -> bool:
+        return (self.sampler, self.learner) != ("embedded", "embedded")
+
+    @property
+    def unused_tables(self) -> set[str]:
+        used = {self.sampler, self.learner, "cluster"} if self.on_cluster else set()
+        return {"cluster", "vllm", "megatron"} - used
 
 
 class Track(Settings):
@@ -116,6 +132,9 @@ class Workload(Settings):
     optimiser: OptimiserSettings = OptimiserSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     engine: EngineSettings = EngineSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    vllm: VllmSettings = VllmSettings()
+    megatron: MegatronSettings = MegatronSettings()
 
     @model_validator(mode="after")
     def _every_update_has_data(self) -> Self:

@@ -37,7 +37,11 @@ def cells(board: Board, row: Row) -> dict[str, Cell]:
         "Algorithm": Cell(printable(row.label), order=printable(row.label)),
         "Collapsed": Cell(f"{row.collapsed}/{len(row.runs)}", order=row.collapsed),
         "Score": estimate_cell(row.estimate("score"), ".2f"),
-        printable(f"Accuracy ({board.record.test_set})"): estimate_cell(row.estimate("accuracy"), ".3f"),
+        **{
+            printable(f"Accuracy ({name})"): estimate_cell(row.estimate(score), ".3f")
+            for name, score in ((board.record.test_set, "accuracy"), (board.record.second_test_set, "second_accuracy"))
+            if name
+        },
         "Entropy stability": estimate_cell(row.estimate("entropy_stability"), ".2f"),
         "Growth": estimate_cell(row.estimate("growth"), "+.3f"),
         "Probe growth": estimate_cell(row.estimate("probe_growth"), "+.3f"),
@@ -54,6 +58,7 @@ def caption(board: Board) -> str:
         + (f", modified ({', '.join(suite.changes)})" if suite.changes else "")
         + f". Sampler: {sampler.weights} weights, {sampler.activations} activations"
         + (f", {sampler.lag} steps behind" if sampler.lag else "")
+        + (f". Run by {board.record.implementation}" if settings.engine.on_cluster else "")
         + f". {settings.steps} steps of {settings.optimiser.updates} updates"
         + f"; seeds {', '.join(map(str, board.seeds))}.{start}"
     )

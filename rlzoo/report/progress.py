@@ -52,6 +52,8 @@ class RunDisplay:
             )
         bar, detector, seen = self._active[label]
         step, now = int(metrics["step"] or 0), time.monotonic()
+        if step <= seen[0]:
+            return  # a run that lost a worker repeats its steps
         detector.add(step, metrics)
         self._done, seen[0] = self._done + 1, step
         # Stored steps are replayed in an instant, and must not count towards the pace.

@@ -1,6 +1,7 @@
 """Writing a run folder, so that a crash at any moment loses at most the steps since a checkpoint."""
 
 import errno
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from rlzoo.runs.stored import METRICS, RECORD, read_metrics, read_record
 from rlzoo.settings import differences
 
 CHECKPOINT, CHECKPOINT_FORMAT = "checkpoint.safetensors", "1"
+SHARDS = "checkpoint-shards"
 _MOST_TOKENS = 3000
 
 
@@ -29,7 +31,7 @@ class RunFolder:
         """Lock the folder, and start the run in it or take up the same run where it stopped."""
         with exclusive(path):
             if not (path / RECORD).exists():
-                if found := [name for name in (METRICS, CHECKPOINT, "model") if (path / name).exists()]:
+                if found := [name for name in (METRICS, CHECKPOINT, SHARDS, "model") if (path / name).exists()]:
                     raise UserError(f"{path} holds {found[0]} but no {RECORD}. Choose another --out, or move it away.")
                 yield cls(path, wanted)
                 return
@@ -60,23 +62,14 @@ class RunFolder:
         write_text(self.path / f"tokens-{step}.json", to_json({"format": FORMAT, "step": step, **rounded}) + "\n")
 
     def save_checkpoint(self, state: Mapping[str, Tensor]) -> None:
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
-        with replacing(self.path / CHECKPOINT) as partial, disk_errors():
-            save_file(tensors, partial, metadata={"rlzoo_format": CHECKPOINT_FORMAT})
+        save_tensors(self.path / CHECKPOINT, state)
 
     def load_checkpoint(self) -> dict[str, Tensor] | None:
-        path = self.path / CHECKPOINT
-        if not path.exists():
-            return None
-        try:
-            with safe_open(path, "pt") as file:
-                if (version := (file.metadata() or {}).get("rlzoo_format")) != CHECKPOINT_FORMAT:
-                    raise UserError(
-                        f"{path} has format {version}, but this rlzoo reads {CHECKPOINT_FORMAT}. Upgrade rlzoo."
-                    )
-                return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        except SafetensorError as error:
-            raise UserError(f"{path} is damaged ({error}). Delete it to repeat the run from its start.") from None
+        return load_tensors(self.path / CHECKPOINT) if (self.path / CHECKPOINT).exists() else None
+
+    def drop_checkpoint(self) -> None:
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+        shutil.rmtree(self.path / SHARDS, ignore_errors=True)
 
     def rewind(self, steps: int) -> list[dict[str, float | None]]:
         """Drop the metrics that came after the checkpoint. The steps that made them are about to be repeated."""
@@ -88,6 +81,24 @@ class RunFolder:
                 f"Restore the file, or delete {CHECKPOINT} to repeat the run from its start."
             )
         return metrics
+
+
+def save_tensors(path: Path, state: Mapping[str, Tensor]) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
+    with replacing(path) as partial, disk_errors():
+        save_file(tensors, partial, metadata={"rlzoo_format": CHECKPOINT_FORMAT})
+
+
+def load_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        with safe_open(path, "pt") as file:
+            if (version := (file.metadata() or {}).get("rlzoo_format")) != CHECKPOINT_FORMAT:
+                raise UserError(
+                    f"{path} has format {version}, but this rlzoo reads {CHECKPOINT_FORMAT}. Upgrade rlzoo."
+                )
+            return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise UserError(f"{path} is damaged ({error}). Delete {CHECKPOINT} to repeat the run from its start.") from None
 
 
 @contextmanager

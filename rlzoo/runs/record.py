@@ -54,11 +54,12 @@ class Record(BaseModel):
     track: str
     settings: RunSettings
     test_set: str
+    second_test_set: str | None = None
     hashes: Hashes
     versions: dict[str, str]
     hardware: dict[str, str | int]
     implementation: str = ""
-    """`compiled`, `pytorch` or `transformers`."""
+    """`compiled`, `pytorch` or `transformers`; on a cluster, each side and its device."""
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
 
@@ -75,7 +76,13 @@ class Record(BaseModel):
 
     def conditions(self) -> dict[str, Any]:
         """What must be equal for runs to share a table. Files count by their hashes, not their paths."""
-        ignored: Any = {"seed": True, "model": {"source"}, "task": {"data", "test"}, "engine": {"checkpoint_seconds"}}
+        ignored: Any = {
+            "seed": True,
+            "model": {"source"},
+            "task": {"data", "test", "second_test"},
+            "engine": {"checkpoint_seconds"},
+            "cluster": {"gpu_memory_gb", "bucket_mb", "max_start_gap", "restarts", "timeout_minutes"},
+        } | dict.fromkeys(self.settings.engine.unused_tables, True)
         return {
             "suite": self.suite.model_dump(mode="json", exclude={"changes", "source", "tuned_to_show"}),
             "start weights": self.hashes.weights[:16],

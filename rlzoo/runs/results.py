@@ -18,6 +18,7 @@ FORMAT, SUFFIX, MAX_BYTES = 1, ".results.json.gz", 2**29
 _SERIES = (
     *("reward", "accuracy", "start_accuracy", "mismatch", "probe_gap", "start_probe_gap", "entropy", "grad_norm"),
     *("length", "non_finite", "J", "pcc", "rho_max", "router_flips", "mismatch_no_replay"),
+    *("second_accuracy", "start_second_accuracy"),
 )
 # Token samples are large, and only the paper's figures 3 and 7 use them.
 _WITH_TOKENS = ("grpo", "tis")

@@ -79,7 +79,7 @@ class History:
         keys = {key for line in lines for key in line} - {"step"}
         signals = {key: Series.of(steps, (line.get(key) for line in lines)) for key in keys}
         first = lines[0] if lines else {}
-        for key in ("accuracy", "probe_gap"):
+        for key in ("accuracy", "second_accuracy", "probe_gap"):
             if first.get(f"start_{key}") is not None:
                 later = signals.get(key, EMPTY)
                 signals[key] = Series.of([0, *later.steps], [first[f"start_{key}"], *later.values])

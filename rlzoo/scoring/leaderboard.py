@@ -19,7 +19,7 @@ from rlzoo.scoring.scores import RunScores, score_run
 from rlzoo.settings import flatten
 
 FORMAT = 1
-_SHARES = ("entropy_stability", "accuracy", "start_accuracy")
+_SHARES = ("entropy_stability", "accuracy", "start_accuracy", "second_accuracy")
 
 
 @dataclass(eq=False)
@@ -95,6 +95,7 @@ class Board:
             "suite_version": record.suite.version,
             "modified": list(record.suite.changes),
             "test_set": record.test_set,
+            "second_test_set": record.second_test_set,
             "seeds": self.seeds,
             "conditions": record.conditions(),
         }

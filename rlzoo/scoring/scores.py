@@ -26,11 +26,13 @@ class RunScores:
     entropy_stability: float | None
     accuracy: float | None
     start_accuracy: float | None
+    second_accuracy: float | None = None
+    start_second_accuracy: float | None = None
 
     def learnt(self, references: References) -> bool:
-        if self.accuracy is None or self.start_accuracy is None:
-            return False
-        return self.accuracy >= self.start_accuracy + references.learning_margin
+        pairs = ((self.start_accuracy, self.accuracy), (self.start_second_accuracy, self.second_accuracy))
+        margin = references.learning_margin
+        return any(start is not None and end is not None and end >= start + margin for start, end in pairs)
 
     def combined(self, references: References) -> float:
         """The mean of the three scores, each put on 0 to 1."""
@@ -45,7 +47,7 @@ def score_run(history: History) -> RunScores:
     collapse, diverged = find_collapse(history), history.non_finite_step is not None
     until, per_step = collapse.step if collapse else None, history.updates_per_step or 1
     mismatch = history["mismatch"].between(history.warm_up or -np.inf)
-    levels = mismatch.smoothed().values
+    levels, second = mismatch.smoothed().values, history["second_accuracy"]
     return RunScores(
         collapse=collapse,
         growth=growth(mismatch.between(until=until), per_step),
@@ -55,6 +57,8 @@ def score_run(history: History) -> RunScores:
         entropy_stability=0.0 if diverged else entropy_stability(history["entropy"]),
         accuracy=0.0 if diverged and len(history["accuracy"]) else final_level(history["accuracy"]),
         start_accuracy=history.start_accuracy,
+        second_accuracy=0.0 if diverged and len(second) else final_level(second),
+        start_second_accuracy=float(second.values[0]) if len(second) else None,
     )
 
 

@@ -15,8 +15,8 @@ from rlzoo.tasks.wordy import WORDS, WordyTask
 def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training: bool = True) -> Task:
     """The problems are read before `model_folder` is called, so a bad file never waits for a download."""
     if settings.data == "wordy":
-        if settings.test:
-            raise UserError("task.test has no effect on the wordy task, which holds out its own problems.")
+        if settings.test or settings.second_test:
+            raise UserError("A test set has no effect on the wordy task, which holds out its own problems.")
         if _speaks_wordy(model_folder()) is False:
             raise UserError(
                 "The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data."
@@ -25,11 +25,12 @@ def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training
     train = load_problems(settings.data, "train") if training else None
     test_source = settings.test if training else settings.data
     test = load_problems(test_source, "test") if test_source else None
+    second = load_problems(settings.second_test, "test") if settings.second_test else None
     if _speaks_wordy(model_folder()):
         raise UserError(
             f"This model knows only the wordy task, so it cannot read {settings.data}. Name another with --model."
         )
-    return MathTask(Chat(model_folder()), train, test, settings.max_prompt_tokens)
+    return MathTask(Chat(model_folder()), train, test, settings.max_prompt_tokens, second)
 
 
 def _speaks_wordy(folder: Path) -> bool | None:

@@ -62,11 +62,18 @@ def _epoch_order(seed: int, epoch: int, size: int) -> Tokens:
 
 
 class MathTask(Task):
-    def __init__(self, chat: Chat, train: ProblemSet | None, test: ProblemSet | None, max_prompt_tokens: int) -> None:
+    def __init__(
+        self,
+        chat: Chat,
+        train: ProblemSet | None,
+        test: ProblemSet | None,
+        max_prompt_tokens: int,
+        second: ProblemSet | None = None,
+    ) -> None:
         """Without `test`, a tenth of `train` is held out. Without `train`, the task only evaluates."""
         super().__init__(len(chat.tokenizer))
         self.chat, self.stop_ids = chat, chat.stop_ids
-        notes = [note for each in (train, test) if each for note in each.notes()]
+        notes = [note for each in (train, test, second) if each for note in each.notes()]
         training = list(train.problems) if train else []
         if test:
             testing, self.test_name = list(test.problems), test.name
@@ -76,13 +83,14 @@ class MathTask(Task):
                 : len(training) // 10 or 1
             ]
             self.test_name = f"held-out tenth of {train.name}"
-        held_out = {problem.essence for problem in testing}
+        extra = {"second test": list(second.problems)} if second else {}
+        held_out = {problem.essence for problem in (*testing, *extra.get("second test", ()))}
         apart = [problem for problem in training if problem.essence not in held_out]
-        if test and len(apart) < len(training):
-            notes.append(f"{len(training) - len(apart)} training problems overlap the test set and are left out.")
+        if overlap := len(training) - len(apart) - (0 if test else len(testing)):
+            notes.append(f"{overlap} training problems overlap the test set and are left out.")
 
         encoded = {}
-        for name, problems in (("training", apart), ("test", testing)):
+        for name, problems in (("training", apart), ("test", testing), *extra.items()):
             prompts = [Prompt(chat.encode(problem), problem.answer) for problem in problems]
             encoded[name] = [prompt for prompt in prompts if len(prompt.ids) <= max_prompt_tokens]
             if too_long := len(prompts) - len(encoded[name]):
@@ -92,7 +100,8 @@ class MathTask(Task):
             if not encoded[name] and (train or name == "test"):
                 raise UserError(f"No {name} problems are left. {' '.join(notes)}")
         self._train, self._test, self.notes = encoded["training"], encoded["test"], tuple(notes)
-        self.fingerprint = hashlib.sha256(repr((self._train, self._test)).encode()).hexdigest()
+        self.second_test, self.second_test_name = encoded.get("second test", ()), second.name if second else None
+        self.fingerprint = hashlib.sha256(repr(tuple(encoded.values())).encode()).hexdigest()
         self._opening = "<think>" if chat.opens_reasoning(self._test[0].ids) else ""
 
     def training_prompts(self, seed: int, start: int, count: int) -> list[Prompt]:

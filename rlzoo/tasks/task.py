@@ -29,6 +29,8 @@ class Task(gymnasium.Env[Any, Any], ABC):
 
     test_name: str
     """What an accuracy column calls the test set."""
+    second_test_name: str | None = None
+    second_test: Sequence[Prompt] = ()
     stop_ids: tuple[int, ...]
     fingerprint: str
     """A hash of the problems."""

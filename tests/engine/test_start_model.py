@@ -9,9 +9,10 @@ from support import START, assert_near, experience, request, start_model
 
 import rlzoo
 from rlzoo.backends.embedded import compiler, logprobs
-from rlzoo.backends.embedded.learner import EmbeddedLearner, micro_batches
+from rlzoo.backends.embedded.learner import EmbeddedLearner
 from rlzoo.backends.embedded.precision import round_to
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.batches import micro_batches
 from rlzoo.engine.settings import OptimiserSettings, RolloutSettings, Track
 from rlzoo.tasks.wordy import EOS
 

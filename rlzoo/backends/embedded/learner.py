@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,23 +12,13 @@ from torch import Tensor
 from rlzoo.backends.embedded.loading import Loaded
 from rlzoo.backends.embedded.logprobs import token_scores
 from rlzoo.backends.embedded.model import Weights
+from rlzoo.engine.batches import micro_batches, wanted_ids, whole_batch, with_logp
 from rlzoo.engine.protocols import NamedTensors
 from rlzoo.engine.rollout import Experience, Rollout, Scores
 from rlzoo.engine.settings import OptimiserSettings, RolloutSettings
 from rlzoo.errors import UserError
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
-
-
-def micro_batches(rollout: Rollout, budget: int) -> Iterator[slice]:
-    """Runs of rows whose padded size fits the budget. A longer row goes alone."""
-    start, longest = 0, 0
-    for row, length in enumerate((rollout.prompt_lengths + rollout.lengths).tolist()):
-        longest = max(longest, length)
-        if row > start and longest * (row + 1 - start) > budget:
-            yield slice(start, row)
-            start, longest = row, length
-    yield slice(start, len(rollout))
 
 
 def trainable_names(weights: Weights, patterns: tuple[str, ...]) -> list[str]:
@@ -103,20 +92,9 @@ class EmbeddedLearner:
         """Leave the mini-batch's gradient in `gradient`."""
         experience = experience.to(self._device)
         rollout, replay = experience.rollout, experience.replay
-        whole = Batch(
-            logp=experience.old_logp,
-            old_logp=experience.old_logp,
-            rollout_logp=rollout.logp,
-            mask=experience.mask,
-            advantages=experience.advantages,
-            ref_logp=experience.ref_logp if algorithm.needs_ref_logp else None,
-            top_logp=rollout.top_logp,
-            rollout_top_logp=rollout.top_logp,
-            max_length=self._sampling.max_tokens,
+        whole = whole_batch(
+            experience, algorithm, seed, self._sampling.max_tokens, lambda: self.score(rollout, replay).logp
         )
-        if algorithm.prepare_reads_logp:
-            whole = replace(whole, logp=self._score(self.current, rollout, replay, entropy=False).logp)
-        whole = algorithm.prepare(whole, seed)
         live = experience.mask.any(1)
         if self._skip and algorithm.may_skip_zero_advantage:
             live &= experience.advantages != 0
@@ -141,13 +119,8 @@ class EmbeddedLearner:
         """Put current log-probs into `rows`. The others keep stand-ins, and still count in divisors and metrics."""
         hidden = self._model.forward(self.current, part, replay).hidden
         row, column = part.mask.nonzero(as_tuple=True)
-        wanted = part.tokens[row, column, None]
-        if part.top_ids is not None:
-            wanted = torch.cat([wanted, part.top_ids[row, column]], 1)
-        logp = token_scores(self._model, self.current, hidden, wanted, self._sampling.temperature).logp
-        places = (rows[row], column)
-        top_logp = None if batch.top_logp is None else batch.top_logp.index_put(places, logp[:, 1:])
-        return replace(batch, logp=batch.logp.index_put(places, logp[:, 0]), top_logp=top_logp)
+        logp = token_scores(self._model, self.current, hidden, wanted_ids(part), self._sampling.temperature).logp
+        return with_logp(batch, (rows[row], column), logp)
 
     def weights(self) -> NamedTensors:
         return ((name, weight.detach()) for name, weight in self._trainable.items())

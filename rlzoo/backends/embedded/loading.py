@@ -56,9 +56,14 @@ def _download(source: str) -> Path:
 def weights_hash(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(_file_digest(path.resolve(), path.stat().st_mtime_ns, path.stat().st_size))
     return digest.hexdigest()
+
+
+@cache
+def _file_digest(path: Path, *_unchanged: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def choose_device(name: str) -> torch.device:

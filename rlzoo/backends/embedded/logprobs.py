@@ -1,5 +1,6 @@
 """Log-probs and entropy from hidden states, without ever holding a response's full logits."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -27,11 +28,17 @@ def token_scores(
         spread = -logp.detach().exp().mul_(logp.detach()).sum(-1) if entropy else logp.new_zeros(len(rows))
         return logp.gather(1, ids), spread
 
-    size = max(1, CHUNK_LOGITS // model.vocabulary)
+    return in_chunks(score, hidden, wanted, model.vocabulary)
+
+
+def in_chunks(
+    score: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], hidden: Tensor, wanted: Tensor, vocabulary: int
+) -> TokenScores:
+    size = max(1, CHUNK_LOGITS // vocabulary)
     if len(hidden) <= size:
         return TokenScores(*score(hidden, wanted))
     # Results go into tensors made beforehand: small ones made between the chunks would fragment the heap.
-    scores = TokenScores(hidden.new_empty(wanted.shape), hidden.new_empty(len(hidden)))
+    scores = TokenScores(*(torch.empty(shape, device=hidden.device) for shape in (wanted.shape, (len(hidden),))))
     for start, rows in zip(range(0, len(hidden), size), hidden.split(size), strict=True):
         span = slice(start, start + size)
         # The backward pass computes each chunk's logits again, in place of keeping them.

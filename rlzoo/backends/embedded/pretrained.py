@@ -1,7 +1,6 @@
 """Any causal model of transformers, with hooks that round its activations and read or replay its routes."""
 
 import inspect
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from rlzoo.backends.embedded.decoding import decode
 from rlzoo.backends.embedded.model import Forward, Weights, at_responses, route_dtype, used_inputs
 from rlzoo.backends.embedded.precision import round_to, wide
+from rlzoo.backends.embedded.qwen3_files import copy_companions
 from rlzoo.engine.rollout import Request, Rollout
 from rlzoo.errors import UserError, first_line, optional_import
 
@@ -90,10 +90,8 @@ class Pretrained:
 
     def save(self, weights: Weights, folder: Path) -> None:
         self._module.save_pretrained(folder, state_dict={name: weight.detach() for name, weight in weights.items()})
-        for path in self._source.iterdir() if self._source else ():
-            describes_weights = "safetensors" in path.name or (folder / path.name).exists()
-            if path.suffix in (".json", ".txt", ".jinja", ".model") and not describes_weights:
-                shutil.copyfile(path, folder / path.name)
+        if self._source:
+            copy_companions(self._source, folder)
 
 
 def replayed(router: nn.Module, output: tuple[Tensor, ...], forced: Tensor) -> tuple[Tensor, ...]:

@@ -25,7 +25,6 @@ _VARIANT = {
     "mlp_only_layers": [],
     "use_sliding_window": False,
 }
-_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json")
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def random_weights(config: Qwen3MoeConfig, seed: int, std: float = 0.05) -> dict
     }
 
 
-def per_expert(name: str, weight: Tensor) -> dict[str, Tensor]:
+def per_expert(name: str, weight: Tensor, first: int = 0) -> dict[str, Tensor]:
     """A parameter as checkpoints store it: views of one matrix for each expert and projection."""
     stem, _, kind = name.rpartition(".")
     if not stem.endswith(".experts"):
@@ -106,7 +105,7 @@ def per_expert(name: str, weight: Tensor) -> dict[str, Tensor]:
     parts = ("gate_proj", "up_proj") if kind == "gate_up_proj" else (kind,)
     return {
         f"{stem}.{expert}.{part}.weight": matrix
-        for expert, fused in enumerate(weight)
+        for expert, fused in enumerate(weight, first)
         for part, matrix in zip(parts, fused.chunk(len(parts)), strict=True)
     }
 
@@ -142,6 +141,13 @@ def write_checkpoint(
         "intermediate_size": config.moe_intermediate_size * config.num_experts_per_tok,
     }
     (folder / "config.json").write_text(json.dumps(described | _VARIANT | asdict(config), indent=2) + "\n")
-    for name in _TOKENIZER_FILES:
-        if tokenizer_from and (tokenizer_from / name).is_file():
-            shutil.copyfile(tokenizer_from / name, folder / name)
+    if tokenizer_from:
+        copy_companions(tokenizer_from, folder)
+
+
+def copy_companions(source: Path, folder: Path) -> None:
+    """The tokenizer and whatever else describes a model, unless `folder` has its own."""
+    for path in source.iterdir():
+        describes_weights = "safetensors" in path.name or (folder / path.name).exists()
+        if path.suffix in (".json", ".txt", ".jinja", ".model") and not describes_weights:
+            shutil.copyfile(path, folder / path.name)

@@ -1,0 +1,88 @@
+"""The driver's side of the Megatron learner: it deals out micro-batches, and puts the results together."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlzoo.backends.cluster.megatron.parcels import Parcel, Scored, deal
+from rlzoo.backends.cluster.remote import RemoteLearner
+from rlzoo.engine.batches import whole_batch
+from rlzoo.engine.rollout import Experience, Rollout, Scores
+from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.batch import Batch
+
+Hand = list[Tensor | None]
+
+
+class MegatronLearner(RemoteLearner):
+    def _spread(
+        self, method: str, rollout: Rollout, replay: Tensor | None, batch: Batch | None, *arguments: Any
+    ) -> list[tuple[Hand, Any]]:
+        """Each rank's rows, with its answer."""
+        self.sides.turn(sampling=False)
+        layout, ranks, rollout = self.settings.megatron, len(self.sides.learners), replace(rollout, routes=None)
+        replicas = ranks // (layout.tensor_parallel * layout.pipeline_parallel)
+        hands = deal(rollout, replicas, self.settings.engine.micro_batch_tokens)
+        filler = Parcel(rollout[(rollout.prompt_lengths + rollout.lengths).argmin()[None]])
+
+        def parcel(rows: Tensor | None) -> Parcel:
+            if rows is None:
+                return filler
+            return Parcel(rollout[rows], *(None if each is None else each[rows] for each in (replay, batch)))  # type: ignore[arg-type]
+
+        parcels = [list(map(parcel, hand)) for hand in hands]
+        # Megatron numbers its ranks by tensor part first, then replica, then stage.
+        owners = [rank // layout.tensor_parallel % replicas for rank in range(ranks)]
+        answers = self.sides.learners.each(method, [(parcels[owner], *arguments) for owner in owners])
+        return [(hands[owner], answer) for owner, answer in zip(owners, answers, strict=True)]
+
+    def _score(self, method: str, rollout: Rollout, replay: Tensor | None, with_routes: bool) -> Scores:
+        plain = replace(rollout, top_ids=None, top_logp=None)
+        answers: list[tuple[Hand, Scored]] = self._spread(method, plain, replay, None, with_routes)
+        logp, entropy = torch.zeros_like(rollout.logp), torch.zeros_like(rollout.logp)
+        for hand, scored in answers:
+            for rows, values in zip(hand, scored.tokens, strict=False):
+                if rows is not None:
+                    row, column = rollout.mask[rows].nonzero(as_tuple=True)
+                    logp[rows[row], column], entropy[rows[row], column] = values
+        return Scores(logp, entropy, self._routes(rollout, answers) if answers[0][1].routes else None)
+
+    def _routes(self, rollout: Rollout, answers: list[tuple[Hand, Scored]]) -> Tensor:
+        example, width = answers[0][1].routes[0][1], rollout.ids.shape[1]
+        layers, k = example.shape[2:]
+        routes = example.new_zeros(len(rollout), width, layers * self.settings.megatron.pipeline_parallel, k)
+        for hand, scored in answers:
+            for rows, (start, part) in zip(hand, scored.routes, strict=True):
+                if rows is not None:
+                    part = part[:, : max(0, width - start)]
+                    routes[rows, start : start + part.shape[1], scored.first_layer : scored.first_layer + layers] = part
+        return routes
+
+    def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:
+        # Routes are gigabytes at real sizes, so they travel only where something reads them.
+        return self._score("score", rollout, replay, rollout.routes is not None or self.settings.engine.replay != "off")
+
+    def base_logp(self, rollout: Rollout) -> Tensor:
+        return self._score("score_start", rollout, None, False).logp
+
+    def backward(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
+        rollout, replay, limit = experience.rollout, experience.replay, self.settings.rollout.max_tokens
+        whole = whole_batch(
+            experience, algorithm, seed, limit, lambda: self._score("score", rollout, replay, False).logp
+        )
+        totals: dict[str, float] = defaultdict(float)
+        for _, share in self._spread("backward", rollout, replay, whole, algorithm):
+            for name, value in share.items():
+                totals[name] += value
+        return dict(totals)
+
+    def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
+        metrics = self.backward(experience, algorithm, seed)
+        return metrics | {"grad_norm": self.sides.learners.all("step")[0]}
+
+    def export(self, folder: Path) -> None:
+        self.sides.learners.all("export", folder.resolve(), self.sides.buckets)

@@ -1,0 +1,104 @@
+"""An estimate of each GPU's memory, from sizes alone. docs/cluster.md gives the method."""
+
+from dataclasses import dataclass
+
+from rlzoo.backends.cluster.architecture import Architecture
+from rlzoo.backends.cluster.plan import Plan, Slot
+from rlzoo.engine.settings import RunSettings
+
+GB = 1e9
+_PROCESS = 1.5 * GB  # a CUDA context with its libraries and communicators
+_LOGIT_CHUNKS = 0.4 * GB
+_UNEVEN_ROUTING = 2
+
+
+@dataclass(frozen=True)
+class Gpu:
+    slot: Slot
+    workers: tuple[str, ...]
+    learner: float
+    """Weights, gradients, optimiser and the bucket."""
+    activations: float
+    sampler: float
+    peak: float
+
+
+def estimate(settings: RunSettings, model: Architecture, plan: Plan) -> list[Gpu]:
+    """In GB."""
+    megatron = settings.engine.learner == "megatron"
+    state, activations = _megatron(settings, model, len(plan.learners)) if megatron else _embedded(settings, model)
+    bucket = max(settings.cluster.bucket_mb * 1e6, _largest_tensor(model) * _learner_bytes(settings))
+    # One bucket arrives while the copy of the one before may still wait for the rest of its layer.
+    sampler = _sampler(settings, model) + 2 * bucket + _PROCESS
+    engines = {slot: number for number, slots in enumerate(plan.samplers) for slot in slots}
+    gpus = []
+    for slot in sorted({*plan.learners, *engines}):
+        learns, samples = slot in plan.learners, slot in engines
+        workers = [f"{settings.engine.learner} rank {plan.learners.index(slot)}"] if learns else []
+        workers += [f"{settings.engine.sampler} engine {engines[slot]}"] if samples else []
+        held, passing, sampling = (state + bucket + _PROCESS) * learns, activations * learns, sampler * samples
+        sleeps = settings.engine.sampler == "vllm"
+        peak = held + (max(sampling, passing + _PROCESS * samples) if sleeps else sampling + passing)
+        gpus.append(Gpu(slot, tuple(workers), *(round(size / GB, 1) for size in (held, passing, sampling, peak))))
+    return gpus
+
+
+def cached_sequences(settings: RunSettings, model: Architecture) -> int:
+    """How many sequences of full length one vLLM engine's cache holds."""
+    parts, size = settings.vllm.tensor_parallel, _sampler_bytes(settings)
+    free = _sampler(settings, model) - model.parameters * size / parts - _PROCESS
+    per_token = 2 * model.layers * max(1, model.kv_heads // parts) * model.head_size * size
+    return max(0, int(free / (per_token * _longest(settings))))
+
+
+def _longest(settings: RunSettings) -> int:
+    return settings.task.max_prompt_tokens + settings.rollout.max_tokens
+
+
+def _learner_bytes(settings: RunSettings) -> int:
+    return 2 if (settings.engine.learner, settings.megatron.precision) == ("megatron", "bf16") else 4
+
+
+def _sampler_bytes(settings: RunSettings) -> int:
+    return 4 if settings.sampler.activations == "exact" else 2
+
+
+def _largest_tensor(model: Architecture) -> float:
+    return max(model.vocabulary * model.width, model.expert_parameters * 2 / 3)
+
+
+def _layer_values(model: Architecture, imbalance: float = 1) -> float:
+    """What the backward pass of one layer keeps for one token."""
+    attention = 6 * model.width + 4 * model.head_size * (model.heads + model.kv_heads)
+    return attention + (model.active_experts * imbalance or 1) * (3 * model.width + 5 * model.inner)
+
+
+def _tokens(settings: RunSettings) -> int:
+    return max(settings.engine.micro_batch_tokens, _longest(settings))
+
+
+def _embedded(settings: RunSettings, model: Architecture) -> tuple[float, float]:
+    # Start weights, current weights, the gradient and Adam's two moments, as if nothing were frozen.
+    return 5 * 4 * model.parameters, 4 * _tokens(settings) * model.layers * _layer_values(model) + _LOGIT_CHUNKS
+
+
+def _megatron(settings: RunSettings, model: Architecture, ranks: int) -> tuple[float, float]:
+    megatron, size = settings.megatron, _learner_bytes(settings)
+    stages, parts = megatron.pipeline_parallel, megatron.tensor_parallel
+    layers, ends = model.layers / stages, model.vocabulary * model.width * (1 if stages > 1 or model.tied else 2)
+    dense, experts = layers * model.dense_parameters + ends, layers * model.expert_parameters
+    held = dense / parts + experts / megatron.expert_parallel
+    optimiser = (dense + experts) * (8 if size == 4 else 12) / (ranks / stages)
+    # The first stage has as many micro-batches in flight as there are stages.
+    layer = _layer_values(model, _UNEVEN_ROUTING)
+    kept = model.layers * model.width + 2 * layer if megatron.recompute else model.layers * layer
+    head = _tokens(settings) * model.width * size * 3 + ends * size / parts + _LOGIT_CHUNKS
+    return held * (size + 4) + optimiser, _tokens(settings) / parts * kept * size + head
+
+
+def _sampler(settings: RunSettings, model: Architecture) -> float:
+    if settings.engine.sampler == "vllm":
+        return settings.vllm.memory_share * settings.cluster.gpu_memory_gb * GB
+    cache = 2 * model.layers * model.kv_heads * model.head_size * settings.engine.decode_tokens
+    # Start weights, the lagged copies, the evaluator's, and three more while a sync replaces them.
+    return 4 * (model.parameters * (settings.sampler.lag + 6) + cache)

@@ -1,0 +1,62 @@
+"""--dry-run: checks a suite without a GPU or any weights, and prints its placement and memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import rlzoo
+from rlzoo.backends.cluster.architecture import Architecture
+from rlzoo.backends.cluster.memory import Gpu, cached_sequences, estimate
+from rlzoo.backends.cluster.plan import plan
+from rlzoo.bench.suite import Suite
+from rlzoo.cli.common import Outcome
+from rlzoo.files.text import printable
+from rlzoo.objective.spec import widened
+from rlzoo.report.terminal import print_table
+from rlzoo.tasks.problem_rows import is_file
+from rlzoo.tasks.problems import load_problems
+
+_HEADER = ("Node", "GPU", "Workers", "Learner", "Activations", "Sampler", "Peak")
+
+
+def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Sequence[int]) -> Outcome:
+    algorithms = [widened(rlzoo.algorithm(spec), suite.length_factor) for spec in specs or suite.algorithms]
+    files = [each for each in (suite.task.data, suite.task.test, suite.task.second_test) if each and is_file(each)]
+    notes = [note for each in files for note in load_problems(each).notes()]
+    model, card = Architecture.without_weights(suite.model.source), suite.cluster.gpu_memory_gb
+    placed: dict[str, list[Gpu]] = {}
+    problems = []
+    for track in tracks or suite.tracks:
+        settings = suite.run_settings(track, 0)
+        placed[track] = estimate(settings, model, plan(settings, model))
+        if (peak := max(gpu.peak for gpu in placed[track])) > card:
+            problems.append(
+                f"On {track}, a GPU needs about {peak:g} GB of its {card:g}. Split the model further, or lower "
+                "vllm.memory_share or engine.micro_batch_tokens."
+            )
+        if suite.engine.sampler == "vllm":
+            held = cached_sequences(settings, model)
+            notes.append(f"On {track}, each vLLM engine caches about {held} sequences of full length.")
+            problems += [] if held else [f"{notes[-1]} Raise vllm.memory_share or vllm.tensor_parallel."]
+    runs = len(algorithms) * len(placed) * len(seeds or suite.seeds)
+
+    def show() -> None:
+        size = f"{model.parameters / 1e9:.3g} billion parameters"
+        print(printable(f"Suite {suite.name}: {runs} runs of {suite.steps} steps on {suite.model.source} ({size}).\n"))
+        for track, gpus in placed.items():
+            print_table(f"Track {track}: estimated memory, in GB", _HEADER, map(_row, gpus))
+        print(*map(printable, notes), sep="\n")
+        print("" if problems else f"It fits cards of {card:g} GB, by this estimate. Nothing was run.")
+
+    described = {track: list(map(_as_dict, gpus)) for track, gpus in placed.items()}
+    result = {"runs": runs, "parameters": model.parameters, "gpu_memory_gb": card, "fits": not problems}
+    return Outcome(result | {"tracks": described, "notes": notes}, show, 2 * bool(problems), "\n".join(problems))
+
+
+def _row(gpu: Gpu) -> list[str]:
+    sizes = (gpu.learner, gpu.activations, gpu.sampler, gpu.peak)
+    return [*map(str, gpu.slot), ", ".join(gpu.workers), *(f"{size:.1f}" for size in sizes)]
+
+
+def _as_dict(gpu: Gpu) -> dict[str, Any]:
+    sizes = {f"{part}_gb": getattr(gpu, part) for part in ("learner", "activations", "sampler", "peak")}
+    return {**gpu.slot._asdict(), "workers": gpu.workers, **sizes}
