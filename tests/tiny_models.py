@@ -11,6 +11,7 @@ KINDS = {
     "granitemoe": _LAYERS | {"num_local_experts": 6, "num_experts_per_tok": 2, "logits_scaling": 2.0},
     "qwen3_moe": _LAYERS | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
     "llama": _LAYERS | {"tie_word_embeddings": True},
+    "qwen3": _LAYERS,
     "gpt2": {},
 }
 

@@ -33,7 +33,7 @@ class VllmSettings(Settings):
     """The share of each card for vLLM's weights and key-value cache."""
     routed_experts: bool = True
     """Report the experts used, for `router_flips`. R3 turns it on."""
-    options: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] = Field(default_factory=dict)
     """Further arguments of vllm.LLM."""
 
 
@@ -48,3 +48,7 @@ class MegatronSettings(Settings):
     """Of weights and activations. Gradients and the optimiser are fp32."""
     recompute: bool = True
     """Keep only each layer's input, and compute the layer again in the backward pass."""
+
+    def first_stage_layers(self, layers: int) -> int:
+        """It takes what does not divide, since the last stage has the output layer too."""
+        return layers // self.pipeline_parallel + layers % self.pipeline_parallel

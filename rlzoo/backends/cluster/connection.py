@@ -3,6 +3,7 @@
 import os
 import secrets
 import signal
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -27,6 +28,8 @@ ON_LOOPBACK = {
     "VLLM_HOST_IP": LOOPBACK,
     "VLLM_LOOPBACK_IP": LOOPBACK,
 }
+# Other users of this machine can reach loopback too. Ray reads these once, on import.
+_TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 @contextmanager
@@ -61,6 +64,8 @@ def connected(address: str | None, settings: Workload) -> Iterator[str]:
     here = address == "local" or address.startswith((f"{LOOPBACK}:", "localhost:"))
     with ExitStack() as stack:
         stack.enter_context(environment(NO_REPORTS | (ON_LOOPBACK if here else {})))
+        if address == "local" and "RAY_AUTH_MODE" not in os.environ and "ray" not in sys.modules:
+            os.environ.update(_TOKEN)
         ray = optional_import("ray", "cluster", "A cluster")
         if not ray.is_initialized():
             # Ray's own handler would make a stopped run look like a failed one.
@@ -90,8 +95,6 @@ def _start(ray: Any, settings: Workload, stack: ExitStack) -> None:
             "Call ray.init yourself, or set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0."
         )
     home = stack.enter_context(quiet_home())
-    if "RAY_AUTH_MODE" not in os.environ:
-        stack.enter_context(environment({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
     with environment({"HOME": str(home)}):
         ray.init(
             "local",

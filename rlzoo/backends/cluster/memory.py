@@ -85,7 +85,8 @@ def _embedded(settings: RunSettings, model: Architecture) -> tuple[float, float]
 def _megatron(settings: RunSettings, model: Architecture, ranks: int) -> tuple[float, float]:
     megatron, size = settings.megatron, _learner_bytes(settings)
     stages, parts = megatron.pipeline_parallel, megatron.tensor_parallel
-    layers, ends = model.layers / stages, model.vocabulary * model.width * (1 if stages > 1 or model.tied else 2)
+    layers = megatron.first_stage_layers(model.layers)
+    ends = model.vocabulary * model.width * (1 if stages > 1 or model.tied else 2)
     dense, experts = layers * model.dense_parameters + ends, layers * model.expert_parameters
     held = dense / parts + experts / megatron.expert_parallel
     optimiser = (dense + experts) * (8 if size == 4 else 12) / (ranks / stages)

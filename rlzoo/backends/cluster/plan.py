@@ -63,7 +63,9 @@ def _check_megatron(settings: RunSettings, model: Architecture, ranks: int) -> N
     if megatron.expert_parallel > 1 and not model.experts:
         raise UserError(f"megatron.expert_parallel needs experts, but {settings.model.source} is dense.")
     stages = megatron.pipeline_parallel
-    _require_divides("megatron.pipeline_parallel", stages, {"the learner's GPUs": ranks, "the layers": model.layers})
+    _require_divides("megatron.pipeline_parallel", stages, {"the learner's GPUs": ranks})
+    if stages > model.layers:
+        raise UserError(f"megatron.pipeline_parallel is {stages}, but the model has only {model.layers} layers.")
     stage = {"the GPUs of a pipeline stage": ranks // stages}
     split = {"the key-value heads": model.kv_heads, "the vocabulary": model.vocabulary, "the inner width": model.inner}
     _require_divides("megatron.tensor_parallel", megatron.tensor_parallel, stage | split)

@@ -87,11 +87,8 @@ class Reservation:
         (self._folder / TRACEBACK).write_text(f"{name}\n{error}\n", encoding="utf-8")
         if isinstance(error, RayTaskError):
             # A rank often notices its peer's death before Ray does.
-            dead = (
-                [others[call] for call in ray.wait(list(others), num_returns=len(others), timeout=3)[0] if _died(call)]
-                if others
-                else []
-            )
+            ended = ray.wait(list(others), num_returns=len(others), timeout=3)[0] if others else []
+            dead = [others[call] for call in ended if _died(call)]
             if not dead:
                 cause = f"{type(error.cause).__name__}: {first_line(error.cause)}"
                 return WorkerError(f"{name} failed with {cause} (the traceback is in {self._folder / TRACEBACK}).")

@@ -11,7 +11,7 @@ SCHEMAS = {
     "get_scheduler_metadata": "(int requests, int heads, int kv_heads, int size, Tensor lengths, ScalarType dtype, "
     "Tensor starts, bool causal, int window, str isa, bool split, Tensor? dynamic, str cache_dtype) -> Tensor",
     "prepack_moe_weight": "(Tensor weight, Tensor(a!) out, str isa) -> ()",
-    "compute_slot_mapping_kernel_impl": "(Tensor starts, Tensor positions, Tensor blocks, Tensor(a!) out, int size) -> ()",
+    "compute_slot_mapping_kernel_impl": "(Tensor starts, Tensor at, Tensor blocks, Tensor(a!) out, int size) -> ()",
     "cpu_attn_reshape_and_cache": "(Tensor key, Tensor value, Tensor(a!) keys, Tensor(b!) values, Tensor slots, "
     f"str isa, {SCALES}) -> ()",
     "cpu_attention_with_kv_cache": "(Tensor query, Tensor keys, Tensor values, Tensor(a!) out, Tensor starts, "

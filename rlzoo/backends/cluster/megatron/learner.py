@@ -53,13 +53,13 @@ class MegatronLearner(RemoteLearner):
 
     def _routes(self, rollout: Rollout, answers: list[tuple[Hand, Scored]]) -> Tensor:
         example, width = answers[0][1].routes[0][1], rollout.ids.shape[1]
-        layers, k = example.shape[2:]
-        routes = example.new_zeros(len(rollout), width, layers * self.settings.megatron.pipeline_parallel, k)
+        layers = max(scored.first_layer + scored.routes[0][1].shape[2] for _, scored in answers)
+        routes = example.new_zeros(len(rollout), width, layers, example.shape[3])
         for hand, scored in answers:
-            for rows, (start, part) in zip(hand, scored.routes, strict=True):
+            for rows, (start, padded) in zip(hand, scored.routes, strict=True):
                 if rows is not None:
-                    part = part[:, : max(0, width - start)]
-                    routes[rows, start : start + part.shape[1], scored.first_layer : scored.first_layer + layers] = part
+                    part, first = padded[:, : max(0, width - start)], scored.first_layer
+                    routes[rows, start : start + part.shape[1], first : first + part.shape[2]] = part
         return routes
 
     def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:

@@ -12,7 +12,7 @@ from megatron.core.models.gpt.gpt_layer_specs import (
 )
 from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.moe import moe_utils
-from megatron.core.transformer.transformer_block import TransformerBlockSubmodules
+from megatron.core.transformer.transformer_block import TransformerBlockSubmodules, get_num_layers_to_build
 from torch import Tensor, nn
 
 from rlzoo.backends.cluster.architecture import Architecture
@@ -58,6 +58,7 @@ class CausalAttention(nn.Module):
 def build(model: Architecture, settings: MegatronSettings, device: torch.device) -> Body:
     dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
     fused = device.type == "cuda" and find_spec("transformer_engine") is not None
+    uneven = model.layers % settings.pipeline_parallel
     routing = {
         "num_moe_experts": model.experts,
         "moe_router_topk": model.active_experts,
@@ -88,6 +89,7 @@ def build(model: Architecture, settings: MegatronSettings, device: torch.device)
         tensor_model_parallel_size=settings.tensor_parallel,
         sequence_parallel=settings.tensor_parallel > 1,
         pipeline_model_parallel_size=settings.pipeline_parallel,
+        num_layers_in_first_pipeline_stage=settings.first_stage_layers(model.layers) if uneven else None,
         variable_seq_lengths=True,
         moe_token_dispatcher_type="alltoall",
         bf16=dtype == torch.bfloat16,
@@ -104,7 +106,7 @@ def build(model: Architecture, settings: MegatronSettings, device: torch.device)
         config,
         get_gpt_layer_with_transformer_engine_spec(experts, moe_grouped_gemm=bool(experts), qk_layernorm=True)
         if fused
-        else _plain_layers(experts, model.layers // settings.pipeline_parallel),
+        else _plain_layers(experts, get_num_layers_to_build(config)),
         vocab_size=model.vocabulary,
         max_sequence_length=1,  # rotary positions follow each batch's own length
         pre_process=parallel_state.is_pipeline_first_stage(),

@@ -1,0 +1,40 @@
+"""Megatron on other models than the start checkpoint, and in bf16."""
+
+import pytest
+from pairs import pair
+from support import experience
+from test_megatron import ALL_KINDS, COMMON, TWO, assert_same_gradient, assert_trains_alike, sampled
+from tiny_models import tiny_model
+
+import rlzoo
+from rlzoo.backends.cluster.assembly import require_agreement
+from rlzoo.tasks.wordy import WordyTask
+
+GROUPED_QUERIES = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "changes"),
+    [
+        ("qwen3", {"tie_word_embeddings": True}, (*ALL_KINDS, "megatron.expert_parallel=1", "engine.replay=off")),
+        ("qwen3_moe", {"norm_topk_prob": False, "router_aux_loss_coef": 0.1}, ()),
+    ],
+    ids=["dense-and-tied", "gates-not-renormalised"],
+)
+def test_other_models(two_nodes, tmp_path, kind, config, changes):
+    tiny_model(kind, tmp_path / "model", **GROUPED_QUERIES, **config)
+    with pair(tmp_path, *COMMON, *changes, model=tmp_path / "model") as both:
+        assert_same_gradient(both, experience(both.local.learner, sampled(both)), "grpo")
+        assert_trains_alike(both, tmp_path / "exported")
+
+
+def test_bf16_stays_near_fp32_and_resumes_exactly(two_nodes, tmp_path):
+    with pair(tmp_path, *COMMON, TWO, "megatron.expert_parallel=2", "megatron.precision=bf16") as both:
+        assert 1e-4 < require_agreement(both.remote, WordyTask(), both.settings) < 0.1
+        learner, algorithm = both.remote.learner, rlzoo.algorithm("grpo:eps_low=0.99,eps_high=9")
+        batch = experience(both.local.learner, sampled(both))
+        wanted = both.local.learner.update(batch, algorithm, 0)["grad_norm"]
+        assert learner.update(batch, algorithm, 0)["grad_norm"] == pytest.approx(wanted, rel=0.2)
+        saved, unbroken = learner.state_dict(), [learner.update(batch, algorithm, 0) for _ in range(2)]
+        learner.load_state_dict(saved)
+        assert [learner.update(batch, algorithm, 0) for _ in range(2)] == unbroken

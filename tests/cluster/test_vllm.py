@@ -1,0 +1,141 @@
+"""vLLM against the learners. Its scheduler, cache, model code and loaders are real; two kernels are ours."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from on_workers import is_asleep, scale_weight, whereabouts
+from pairs import pair
+from support import experience, request
+from tiny_models import tiny_model
+
+import rlzoo
+from rlzoo.backends.cluster.assembly import require_agreement
+from rlzoo.errors import UserError
+from rlzoo.tasks.wordy import EOS, WordyTask
+
+FAST = ("optimiser.learning_rate=1e-3", "optimiser.warmup_updates=0")
+EMBEDDED = ("engine.learner=embedded", *FAST)
+TWO = "cluster.gpus_per_node=2"
+LAYOUTS = {
+    "shared-embedded": EMBEDDED,
+    "shared-megatron-tensor": (TWO, "vllm.tensor_parallel=2", "megatron.expert_parallel=2", *FAST),
+    "separate-megatron-two-engines": (TWO, "cluster.nodes=2", "cluster.sampler_gpus=2", *FAST),
+}
+
+
+def gap(both, asked):
+    rollout = both.remote.sampler.generate(asked)
+    return float((both.remote.learner.score(rollout).logp - rollout.logp).abs().max())
+
+
+def long_prompts():
+    """Longer than a cache block, so that a second request hits the prefix cache."""
+    asked = request(3, 2, max_tokens=6)
+    return replace(asked, prompts=[(prompt * 9)[:50] for prompt in asked.prompts])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_log_probs_follow_the_learner_after_a_sync_and_only_then(two_nodes, tmp_path, layout):
+    with pair(tmp_path, *LAYOUTS[layout]) as both:
+        sampler, learner = both.remote.sampler, both.remote.learner
+        assert len(both.sides.buckets) > 10
+        assert max(gap(both, request()), gap(both, long_prompts())) < 1e-4
+        learner.update(experience(learner, sampler.generate(request())), rlzoo.algorithm("grpo"), 0)
+        assert both.inside("samplers", is_asleep)[0] == layout.startswith("shared")
+        assert gap(both, request()) > 0.05
+        with pytest.raises(UserError, match="wiring fault"):
+            require_agreement(both.remote, WordyTask(), both.settings)
+        sampler.sync(learner.weights())
+        assert max(gap(both, request()), gap(both, long_prompts())) < 1e-4
+
+        learners, samplers = (both.inside(side, whereabouts) for side in ("learners", "samplers"))
+        if layout.startswith("shared"):
+            assert set(learners) == set(samplers)
+        else:
+            assert {node for node, _ in learners}.isdisjoint(node for node, _ in samplers)
+            assert sorted(gpus for _, gpus in samplers) == ["0", "1"]
+
+
+class TestOneEngine:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def both(two_nodes, tmp_path_factory):
+        changes = (*EMBEDDED, "rollout.temperature=0.7", "evaluation.probes=0")
+        with pair(tmp_path_factory.mktemp("run"), *changes) as made:
+            yield made
+
+    def test_temperature_and_top_log_probs(self, both):
+        asked = request(temperature=0.7, top_logprobs=5)
+        assert gap(both, asked) < 1e-4
+        got, wanted = both.remote.sampler.generate(asked), both.local.sampler.generate(asked)
+        assert torch.equal(got.top_ids[:, 0], wanted.top_ids[:, 0])
+        torch.testing.assert_close(got.top_logp[:, 0], wanted.top_logp[:, 0], atol=1e-4, rtol=0)
+
+    def test_stops_and_truncation(self, both):
+        rollout = both.remote.sampler.generate(request(8, 4, max_tokens=18))
+        last = rollout.tokens.gather(1, rollout.lengths[:, None] - 1)[:, 0]
+        assert torch.equal(rollout.truncated, last != EOS)
+        assert set(rollout.lengths[rollout.truncated].tolist()) == {18}
+        assert not rollout.truncated.all()
+
+    def test_a_response_depends_on_its_own_seed_alone(self, both):
+        def drawn(seeds):
+            rollout = both.remote.sampler.generate(request(1, len(seeds), seeds=np.array(seeds, np.uint64)))
+            return [tuple(row[:length]) for row, length in zip(rollout.tokens.tolist(), rollout.lengths, strict=True)]
+
+        seeds = request(1, 8).seeds.tolist()
+        assert len(set(drawn(seeds))) > 4
+        assert drawn(seeds[:2:-1]) == drawn(seeds)[:2:-1]
+
+    def test_one_experts_up_projection_arrives(self, both):
+        for layer in range(3):
+            name = f"model.layers.{layer}.mlp.experts.gate_up_proj"
+            both.inside("learners", scale_weight, name, (1, slice(32, None)), 3.0)
+        assert gap(both, request(temperature=0.7)) > 0.01
+        both.remote.sampler.sync(both.remote.learner.weights())
+        assert gap(both, request(temperature=0.7)) < 1e-4
+
+    def test_a_missing_or_unknown_tensor_is_an_error(self, both):
+        *_, lost = both.sides.buckets.pop()
+        with pytest.raises(UserError, match="left out"):
+            both.sides.sync(rounded=True)
+        with pytest.raises(UserError, match=r"brought model\.extra"):
+            both.sides.samplers.all("receive", [("model.extra", lost[1])])
+
+
+def test_quantized_rollouts_match_the_embedded_samplers_and_evaluation_is_unrounded(two_nodes, tmp_path):
+    with pair(tmp_path, *EMBEDDED, track="quantized") as both:
+        tested = both.remote.evaluator.generate(request())
+        torch.testing.assert_close(tested.logp, both.local.learner.score(tested).logp, atol=1e-4, rtol=0)
+        rollout = both.remote.sampler.generate(request())
+        assert (rollout.logp - both.local.learner.score(rollout).logp).abs().max() > 0.1
+        torch.testing.assert_close(both.remote.sampler.rescore(rollout, 1), rollout.logp, atol=1e-4, rtol=0)
+        torch.testing.assert_close(rollout.logp, both.local.sampler.rescore(rollout, 1), atol=1e-3, rtol=0)
+
+
+def test_granite_with_tied_and_frozen_weights(two_nodes, tmp_path):
+    tiny_model("granitemoe", tmp_path / "model", hidden_size=64, intermediate_size=32, tie_word_embeddings=True)
+    with pair(tmp_path, *EMBEDDED, "model.trainable=*experts*,*embed*,*q_proj*", model=tmp_path / "model") as both:
+        sampler, learner, asked = both.remote.sampler, both.remote.learner, request(max_tokens=8)
+        learner.update(experience(learner, sampler.generate(asked)), rlzoo.algorithm("grpo"), 0)
+        assert gap(both, asked) > 0.01
+        sampler.sync(learner.weights())
+        assert gap(both, asked) < 1e-4
+
+
+def test_routed_experts_are_the_learners(two_nodes, tmp_path, monkeypatch):
+    """Only vLLM's newer model runner reports them, and on a CPU its kernels must be interpreted."""
+    from rlzoo.backends.cluster import workers
+
+    interpreted = workers.inherited() | {"VLLM_USE_V2_MODEL_RUNNER": "1", "TRITON_INTERPRET": "1"}
+    monkeypatch.setattr(workers, "inherited", lambda: interpreted)
+    changes = ("engine.device=cpu", "engine.replay=r3", "vllm.options.kernel_config.enable_jit_warmup=false")
+    with pair(tmp_path, *changes) as both:
+        rollout = both.remote.sampler.generate(request(2, 2, max_tokens=5))
+        inputs = torch.arange(rollout.ids.shape[1]) < (rollout.prompt_lengths + rollout.lengths - 1)[:, None]
+        wanted = both.local.learner.score(rollout).routes
+        assert torch.equal(rollout.routes[inputs].sort().values, wanted[inputs].sort().values)
+        replayed = both.remote.learner.score(rollout, rollout.routes).logp
+        torch.testing.assert_close(replayed, rollout.logp, atol=1e-4, rtol=0)
