@@ -16,8 +16,8 @@ def two_nodes():
 
     with quiet_home() as home:
         sizes = {"num_cpus": 2, "num_gpus": 2, "object_store_memory": 2**27}
-        with environment({"HOME": str(home)}):
-            head = sizes | {"include_dashboard": False, "temp_dir": str(home)}
+        with environment({"HOME": str(home), "RAY_TMPDIR": str(home)}):
+            head = sizes | {"include_dashboard": False}
             cluster = Cluster(initialize_head=True, head_node_args=head)
             cluster.add_node(**sizes)
         try:
