@@ -1,0 +1,101 @@
+"""What a cluster run settles before it needs Ray, a GPU or any weights."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from support import START
+from tiny_models import tiny_model
+
+from rlzoo.backends.cluster.architecture import Architecture, parameter_shapes
+from rlzoo.backends.cluster.megatron.weights import Position, pieces
+from rlzoo.backends.cluster.transfer import buckets
+from rlzoo.bench.suite import load_suite
+
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
+
+def test_the_paper_suite_has_the_papers_values():
+    suite = load_suite("paper")
+    rollout = suite.rollout
+    assert (rollout.prompts, rollout.group_size, rollout.max_tokens, suite.optimiser.updates) == (128, 16, 8192, 4)
+    assert (suite.task.data, suite.task.test, suite.evaluation.samples) == ("dapo-math-17k", "aime24", 32)
+    assert suite.length_factor == 1
+
+
+def test_the_paper_suite_fits_32_cards_of_80_gb(cli):
+    result = cli.json("bench", "--suite", "paper", "--dry-run")
+    gpus = result["tracks"]["native"]
+    assert result["parameters"] == pytest.approx(30.5e9, rel=0.002)  # as Qwen publishes it
+    assert [(gpu["node"], gpu["gpu"]) for gpu in gpus] == [(node, gpu) for node in range(4) for gpu in range(8)]
+    assert gpus[13]["workers"] == ["megatron rank 13", "vllm engine 3"]
+    # A stage has 14.50e9 weights in experts and 0.77e9 outside, split 8 and 2 ways at 6 bytes each. Its optimiser
+    # takes 12 bytes a weight over 16 ranks, the bucket 0.8 GB and the process 1.5 GB.
+    assert gpus[0]["learner_gb"] == pytest.approx(6 * (14.50 / 8 + 0.77 / 2) + 12 * 15.27 / 16 + 2.3, abs=0.1)
+    assert max(gpu["peak_gb"] for gpu in gpus) < 80
+
+
+def test_separate_gpus(cli):
+    words = ("--set", "cluster.sampler_gpus=16", "vllm.memory_share=0.85")
+    gpus = cli.json("train", "--suite", "paper", "--dry-run", *words)["tracks"]["native"]
+    assert [gpus[15]["workers"], gpus[16]["workers"]] == [["megatron rank 15"], ["vllm engine 0"]]
+    assert gpus[15]["sampler_gb"] == gpus[16]["learner_gb"] == 0
+
+
+@pytest.mark.parametrize(
+    ("suite", "changes", "cause"),
+    [
+        ("paper", "cluster.gpu_memory_gb=40", "of its 40"),
+        ("paper", "megatron.recompute=false", "of its 80"),
+        ("paper", "vllm.tensor_parallel=1", "caches about 0 sequences"),
+        ("paper", "megatron.tensor_parallel=8", "does not divide the key-value heads (4)"),
+        ("paper", "megatron.expert_parallel=32", "does not divide the GPUs of a pipeline stage (16)"),
+        ("paper", "vllm.tensor_parallel=16", "does not divide a node's GPUs (8)"),
+        ("paper", "cluster.sampler_gpus=32", "leaves the learner none"),
+        ("paper", "engine.learner=embedded", "takes one GPU"),
+        ("paper", "model.trainable=*gate*", "trains every weight"),
+        ("paper", "rollout.temperature=0.6", "evaluation.probes=0"),
+        ("paper", "megatron.tensor_paralel=2", "Did you mean 'tensor_parallel'"),
+        ("gpu", "engine.learner=megatron", "not granitemoe"),
+        ("gpu", "tracks.native.activations=int8", "no int8 activations"),
+        ("laptop", "engine.sampler=vllm", "no lag"),
+        ("laptop", "vllm.tensor_parallel=2", "no effect"),
+    ],
+)
+def test_what_cannot_work_is_refused(cli, suite, changes, cause):
+    assert cause in cli.refusal("bench", "--suite", suite, "--dry-run", "--set", changes)
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "qwen3_moe", "granitemoe", "llama"])
+def test_parameter_counts_match_transformers(tmp_path, kind):
+    matrices = [each.numel() for each in tiny_model(kind, tmp_path).parameters() if each.dim() > 1]
+    assert Architecture.read(tmp_path / "config.json").parameters == sum(matrices)
+
+
+@pytest.mark.download
+def test_the_built_in_sizes_of_granite_are_the_hubs():
+    assert (
+        Architecture.without_weights(GRANITE).parameters
+        == Architecture.read(Path(hf_hub_download(GRANITE, "config.json"))).parameters
+    )
+
+
+def test_a_config_that_megatron_would_get_wrong_is_refused(cli, tmp_path):
+    config = json.loads((START / "config.json").read_text()) | {"rope_scaling": {"rope_type": "yarn", "factor": 4}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert "its own rope_type" in cli.refusal("bench", "--suite", "paper", "--model", tmp_path, "--dry-run")
+
+
+def test_buckets_keep_their_order_and_size():
+    made = buckets({"a": (2, 2), "b": (3,), "c": (20,), "d": (1,), "e": (7,), "f": (1,)}, 8)
+    assert ["".join(name for name, _ in bucket) for bucket in made] == ["ab", "c", "de", "f"]
+
+
+def test_transformer_engines_parameter_names():
+    names = ("self_attention.linear_qkv.layer_norm_weight", "mlp.experts.linear_fc1.weight3")
+    parameters = [(f"decoder.layers.0.{name}", torch.zeros(1)) for name in names]
+    norm, expert = pieces(parameters, Architecture.without_weights("start"), Position(0, 2, 8, True, True))
+    assert {norm.name, expert.name} <= parameter_shapes(START).keys()
+    assert (norm.name, expert.place) == ("model.layers.2.input_layernorm.weight", (11,))
