@@ -26,6 +26,7 @@ lint: .venv/ready
 
 docs: .venv/ready
 	$(BIN)/rlzoo list --markdown > docs/algorithms.md
+	$(BIN)/python -m rlzoo.report.settings > docs/settings.md
 
 speed: .venv/ready .venv-trl/ready
 	@$(BIN)/python benchmark/speed/against_trl.py .venv-trl/bin/python

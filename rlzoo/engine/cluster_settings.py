@@ -45,7 +45,7 @@ class MegatronSettings(Settings):
     expert_parallel: int = Field(default=1, ge=1)
     """Splits the experts, across the tensor- and data-parallel ranks."""
     precision: Literal["bf16", "fp32"] = "bf16"
-    """Of weights and activations. Gradients and the optimiser are fp32."""
+    """`bf16` or `fp32`, for weights and activations. Gradients and the optimiser are fp32."""
     recompute: bool = True
     """Keep only each layer's input, and compute the layer again in the backward pass."""
 

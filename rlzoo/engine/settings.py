@@ -82,9 +82,9 @@ class EvaluationSettings(Settings):
 
 class EngineSettings(Settings):
     sampler: Literal["embedded", "vllm"] = "embedded"
-    """What generates the responses."""
+    """`embedded` or `vllm`."""
     learner: Literal["embedded", "megatron"] = "embedded"
-    """What trains the model."""
+    """`embedded` or `megatron`."""
     replay: Literal["off", "r2", "r3"] = "off"
     """Routing replay: the learner's old routes (r2) or the sampler's (r3)."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")

@@ -17,7 +17,7 @@ _COLOURS = {"healthy": "green", "warning": "yellow", "collapsed": "red", "not-le
 
 def console() -> Console:
     plain = Console(markup=False, highlight=False, emoji=False)
-    return plain if plain.is_terminal else Console(markup=False, highlight=False, emoji=False, width=170)
+    return plain if plain.is_terminal else Console(markup=False, highlight=False, emoji=False, width=200)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -33,7 +33,7 @@ def print_boards(boards: Sequence[Board]) -> None:
     out = console()
     for board in boards:
         # The pages have the two last columns too; a narrow terminal has room for intervals only under their values.
-        rows = [dict(list(cells(board, row).items())[: None if out.width >= 170 else -2]) for row in board.rows]
+        rows = [dict(list(cells(board, row).items())[: None if out.width >= 190 else -2]) for row in board.rows]
         gap = " " if out.width >= 130 else "\n"
         print_table(
             f"Track: {board.title}",

@@ -64,7 +64,8 @@ def score_run(history: History) -> RunScores:
 
 def growth(series: Series, updates_per_step: int) -> float | None:
     """The Theil-Sen slope of the logarithm, for 100 updates."""
-    if len(series) < 3 or series.values.max() < NEGLIGIBLE_MISMATCH or (series.values > 0).sum() < 3:
+    # Even an exact sampler has the odd step where rounding breaks a router's tie the other way.
+    if (series.values >= NEGLIGIBLE_MISMATCH).sum() < 3:
         return None
     stride = math.ceil(len(series) / _MOST_SLOPE_POINTS)  # the estimator compares every pair of points
     steps, values = (each[series.values > 0][::stride] for each in (series.steps, series.values))
