@@ -1,0 +1,51 @@
+"""The package works away from its checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, SMALL
+
+PIP = (sys.executable, "-m", "pip", "--quiet")
+OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
+
+
+def run(*words, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_bench_runs_from_an_installed_copy(tmp_path, way):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT, source, ignore=_not_source)
+    if way == "wheel":
+        run(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, source)
+        package = next(tmp_path.glob("rlvr_zoo-*.whl"))
+    else:
+        for words in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m", "."],
+        ):
+            run("git", *words, cwd=source)
+        package = f"git+file://{source}"
+    run(*PIP, "install", *OFFLINE, "--target", site, package)
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"bin", "rlzoo", "rlvr_zoo"}
+    shipped = {path.relative_to(site) for path in (site / "rlzoo").rglob("*")}
+    assert {path.relative_to(source) for path in (source / "rlzoo").rglob("*.*")} <= shipped
+
+    away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    places = "import rlzoo.algorithms as a, rlzoo.start as b, rlzoo.suites as c; print(*a.__path__, *b.__path__, *c.__path__)"
+    assert run(sys.executable, "-c", places, **away).count(str(site)) == 3
+    words = ("bench", "gspo+tis", "--seeds", 1, "--steps", 3, "--json", "--set", *SMALL)
+    assert json.loads(run(site / "bin/rlzoo", *words, **away))["tracks"]["quantized"][0]["seeds"] == 1
+
+
+def _not_source(folder, names):
+    wanted = ("rlzoo", "algorithms", "benchmark", "pyproject.toml", "README.md", "LICENSE")
+    return [name for name in names if name == "__pycache__" or (str(folder) == str(ROOT) and name not in wanted)]

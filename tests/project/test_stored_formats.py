@@ -1,0 +1,68 @@
+"""What an earlier rlzoo stored still opens whole. The samples are never made again."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from support import ROOT, trainer
+
+from rlzoo.runs.folder import load_tensors
+from rlzoo.runs.stored import StoredRun, read_metrics
+
+SUITE = ("--suite", "suite.toml")
+
+
+@pytest.fixture
+def stored(cli, tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format-1", tmp_path, dirs_exist_ok=True)
+    return tmp_path
+
+
+def is_within(old, new):
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    return old == pytest.approx(new, rel=0.02) if isinstance(old, float) else old == new
+
+
+def test_a_run_folder_keeps_every_field(stored):
+    run = StoredRun.read(stored / "finished")
+    assert is_within(json.loads((stored / "finished/run.json").read_text()), run.record.model_dump(mode="json"))
+    assert (run.is_complete, len(run.metrics), [each["step"] for each in run.tokens]) == (True, 4, [1, 4])
+
+
+@pytest.mark.parametrize("source", ["finished", "grpo.results.json.gz"])
+def test_runs_and_results_give_the_row_that_they_gave(cli, stored, source):
+    (old,) = json.loads((stored / "leaderboard.json").read_text())["tracks"]["stale"]
+    (new,) = cli.json("leaderboard", source, "--out", "again")["tracks"]["stale"]
+    assert is_within(old, new)
+
+
+def test_a_checkpoint_loads_whole(stored):
+    resumed, state = (
+        trainer("grpo", "stale", "model.trainable=*norm*"),
+        load_tensors(stored / "interrupted/checkpoint.safetensors"),
+    )
+    resumed.load_state_dict(state)
+    torch.testing.assert_close(resumed.state_dict(), state, rtol=0, atol=0)
+
+
+def test_an_interrupted_run_resumes(cli, stored):
+    before = read_metrics(stored / "interrupted")
+    assert cli.json("train", "plain.py", *SUITE, "--out", "interrupted")["steps"] == 4
+    assert read_metrics(stored / "interrupted")[:2] == before
+
+
+def test_an_evaluation_is_read_and_not_repeated(cli, stored):
+    old = json.loads((stored / "eval/eval.json").read_text())
+    assert is_within(old, cli.json("eval", "--limit", 6, "--max-tokens", 40, "--out", "eval"))
+
+
+def test_a_later_format_is_refused_and_left_alone(cli, stored):
+    record, checkpoint = stored / "finished/run.json", stored / "interrupted/checkpoint.safetensors"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    assert "Upgrade rlzoo" in cli.refusal("leaderboard", "finished")
+    save_file({name: value.clone() for name, value in load_file(checkpoint).items()}, checkpoint, {"rlzoo_format": "2"})
+    assert "Upgrade rlzoo" in cli.refusal("train", "plain.py", *SUITE, "--out", "interrupted")
+    assert (checkpoint.exists(), len(read_metrics(stored / "interrupted"))) == (True, 2)
