@@ -69,7 +69,7 @@ def _by_probability(row: Row) -> Figure:
             learner, sampler = (np.array(sample[side], dtype=float) for side in ("learner", "sampler"))
             gaps = (learner - sampler)[np.searchsorted(BIN_EDGES[1:-1], np.exp(learner)) == index] / np.log(10)
             shares = np.full(len(gaps), 1 / max(len(gaps), 1))
-            spread.hist(gaps.clip(-3, 2), np.linspace(-3, 2, 41), weights=shares, histtype="step", color=f"C{index}")
+            spread.hist(gaps.clip(-3, 2), 40, range=(-3, 2), weights=shares, histtype="step", color=f"C{index}")
         smoothed = row.histories[0][key].smoothed()
         drift.plot(smoothed.steps, smoothed.values, label=f"({BIN_EDGES[index]:g}, {BIN_EDGES[index + 1]:g}]")
     spread.set(title="at the last step", xlabel="log10 rho", ylabel="share of the bin's tokens")
@@ -84,7 +84,7 @@ def rounding_figure(simulations: Sequence[Simulation]) -> tuple[int, Figure]:
     figure, axes = panels(2)
     for panel, side in zip(axes, ("fp32", "bf16"), strict=True):
         for each in simulations:
-            panel.hist(getattr(each, side), np.linspace(0, 0.02, 301), histtype="step", linewidth=0.6, log=True)
+            panel.hist(getattr(each, side), 300, range=(0, 0.02), histtype="step", linewidth=0.6, log=True)
         panel.set(title=f"softmax in {side}", xlabel="probability of the sampled token", ylabel="tokens")
         panel.locator_params("x", nbins=5)
     return _titled(figure, 13, "bf16 gathers probabilities on a few levels (a colour for each seed)")

@@ -17,8 +17,8 @@ from rlzoo.scoring.diagnosis import Diagnosis
 from rlzoo.scoring.early_warning import LIMITS, NEGLIGIBLE_MISMATCH
 from rlzoo.scoring.history import History
 
-_TITLES = {"mismatch": "mismatch (std of rho)", "entropy": "entropy (nats)", "accuracy": "held-out accuracy"}
-_POINTS = 40
+_TITLES = {"mismatch": "mismatch (std of rho), medians", "entropy": "entropy (nats)", "accuracy": "held-out accuracy"}
+_POINTS, _MEDIAN_POINTS = 40, 8
 
 
 def literal(text: str) -> str:
@@ -50,7 +50,7 @@ def log_scale(axes: Axes) -> None:
 def curves(
     entries: Mapping[str, Sequence[History]], title: str, signals: Sequence[str] = ("mismatch", "entropy", "accuracy")
 ) -> Figure:
-    """A line for each entry's mean over its seeds, in a band from the lowest seed to the highest."""
+    """A line for each entry's middle over its seeds, in a band from the lowest seed to the highest."""
     figure, axes = panels(len(signals), 4)
     styles: list[dict[str, Any]] = [
         {"color": f"C{i % 10}", "linestyle": ("-", "--", ":")[i // 10 % 3]} for i in range(len(entries))
@@ -58,20 +58,23 @@ def curves(
     for panel, signal in zip(axes, signals, strict=True):
         panel.set(title=_TITLES.get(signal, signal.replace("_", " ")), xlabel="step")
         largest = 0.0
+        # One rare token can lift a step's mismatch tenfold, so its means would show only spikes.
+        middle: Any = np.ma.median if signal == "mismatch" else np.ma.mean
         for style, histories in zip(styles, entries.values(), strict=True):
             if not (series := [history[signal] for history in histories if len(history[signal])]):
                 continue
             longest = max(series, key=len).steps
-            blocks = np.array_split(longest, min(_POINTS, len(longest)))
+            points = max(_MEDIAN_POINTS, len(longest) // 12) if signal == "mismatch" else _POINTS
+            blocks = np.array_split(longest, min(points, _POINTS, len(longest)))
             means = np.ma.masked_invalid(
                 [
-                    [part.values.mean() if len(part := each.between(b[0] - 0.5, b[-1])) else np.nan for b in blocks]
+                    [middle(part.values) if len(part := each.between(b[0] - 0.5, b[-1])) else np.nan for b in blocks]
                     for each in series
                 ]
             )
             steps = [block.mean() for block in blocks]
             largest = max(largest, float(means.max()))
-            panel.plot(steps, means.mean(0), linewidth=1.5, marker="o" if len(steps) == 1 else "", **style)
+            panel.plot(steps, middle(means, 0), linewidth=1.5, marker="o" if len(steps) == 1 else "", **style)
             panel.fill_between(steps, means.min(0), means.max(0), color=style["color"], alpha=0.12, linewidth=0)
         if signal == "mismatch" and largest < NEGLIGIBLE_MISMATCH:
             panel.set_ylim(-0.05, 1)

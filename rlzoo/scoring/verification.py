@@ -31,7 +31,7 @@ class Verification:
 def verify(title: str, stored: Row, rerun: Row) -> Verification:
     means = [{score: row.estimate(score).value for score in _SCORES} for row in (stored, rerun)]
     if all(compact(run).metrics == compact(stored.runs[seed]).metrics for seed, run in rerun.runs.items()):
-        return Verification(stored.label, title, "identical", *means)
+        return Verification(stored.label, title, "identical", means[0], means[1])
     reasons = [
         f"seed {seed} opens with {key} {now:.3f}, not {before:.3f}"
         for seed, run in rerun.runs.items()

@@ -40,7 +40,7 @@ def test_bench_runs_from_an_installed_copy(tmp_path, way):
     assert {path.relative_to(source) for path in (source / "rlzoo").rglob("*.*")} <= shipped
 
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
-    places = "import rlzoo.algorithms as a, rlzoo.start as b, rlzoo.suites as c; print(*a.__path__, *b.__path__, *c.__path__)"
+    places = "import rlzoo.algorithms as a, rlzoo.start as b, rlzoo.suites as c; print(a, b, c)"
     assert run(sys.executable, "-c", places, **away).count(str(site)) == 3
     words = ("bench", "gspo+tis", "--seeds", 1, "--steps", 3, "--json", "--set", *SMALL)
     assert json.loads(run(site / "bin/rlzoo", *words, **away))["tracks"]["quantized"][0]["seeds"] == 1

@@ -118,7 +118,7 @@ class Receiver:
             self._bucket = torch.empty(0 if "ipc" in address else size, dtype=dtype, device=device)
         if "ipc" in address:
             storage = torch.UntypedStorage._new_shared_cuda(self._bucket.device.index, *address["ipc"])
-            self._bucket.set_(storage, 0, (size,))
+            self._bucket.set_(storage, 0, (size,), (1,))
 
     def receive(self, entries: Entries) -> dict[str, Tensor]:
         filled = self._bucket[: size_of(entries)]

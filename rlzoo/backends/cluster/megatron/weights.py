@@ -126,7 +126,8 @@ def load(own: Iterable[Piece], shapes: Mapping[str, Sequence[int]], folder: Path
 def export(buckets: Iterable[dict[str, Tensor]], count: int, source: Path, folder: Path) -> None:
     """A file for each bucket."""
     folder.mkdir(parents=True, exist_ok=True)
-    files, size = {}, 0
+    files: dict[str, str] = {}
+    size = 0
     for number, tensors in enumerate(buckets, 1):
         file = "model.safetensors" if count == 1 else f"model-{number:05}-of-{count:05}.safetensors"
         parts = {
