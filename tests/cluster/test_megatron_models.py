@@ -10,7 +10,8 @@ import rlzoo
 from rlzoo.backends.cluster.assembly import require_agreement
 from rlzoo.tasks.wordy import WordyTask
 
-GROUPED_QUERIES = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+# transformers gives a pad token's embedding no gradient, and these prompts use every low id.
+SIZES = {"pad_token_id": None, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ GROUPED_QUERIES = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim
     ids=["dense-and-tied", "gates-not-renormalised"],
 )
 def test_other_models(two_nodes, tmp_path, kind, config, changes):
-    tiny_model(kind, tmp_path / "model", **GROUPED_QUERIES, **config)
+    tiny_model(kind, tmp_path / "model", **SIZES, **config)
     with pair(tmp_path, *COMMON, *changes, model=tmp_path / "model") as both:
         assert_same_gradient(both, experience(both.local.learner, sampled(both)), "grpo")
         assert_trains_alike(both, tmp_path / "exported")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from on_workers import is_asleep, scale_weight, whereabouts
 from pairs import pair
-from support import experience, request
+from support import START, experience, request
 from tiny_models import tiny_model
 
 import rlzoo
@@ -38,9 +38,14 @@ def long_prompts():
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_log_probs_follow_the_learner_after_a_sync_and_only_then(two_nodes, tmp_path, layout):
-    with pair(tmp_path, *LAYOUTS[layout]) as both:
+    model = START
+    if "tensor" in layout:
+        # On a CPU, vLLM cannot reload experts whose share is under 32 wide, as the start checkpoint's would be.
+        model = tmp_path / "model"
+        tiny_model("qwen3_moe", model, hidden_size=64, head_dim=32, num_key_value_heads=2, moe_intermediate_size=64)
+    with pair(tmp_path, *LAYOUTS[layout], model=model) as both:
         sampler, learner = both.remote.sampler, both.remote.learner
-        assert len(both.sides.buckets) > 10
+        assert len(both.sides.buckets) > 3
         assert max(gap(both, request()), gap(both, long_prompts())) < 1e-4
         learner.update(experience(learner, sampler.generate(request())), rlzoo.algorithm("grpo"), 0)
         assert both.inside("samplers", is_asleep)[0] == layout.startswith("shared")

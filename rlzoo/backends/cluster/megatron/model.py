@@ -115,6 +115,11 @@ def build(model: Architecture, settings: MegatronSettings, device: torch.device)
         position_embedding_type="rope",
         rotary_base=model.rope_theta,
     )
+    for name, parameter in body.named_parameters():
+        if ".experts." in name:
+            # Without expert parallelism Megatron takes experts for tensor-split weights, and would not add up the
+            # gradients of the whole copies that each tensor rank holds.
+            parameter.allreduce = False
     return body.to(device, dtype)
 
 
