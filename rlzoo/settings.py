@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator, model_validator
 
 from rlzoo.errors import UserError, unknown
 
@@ -19,6 +19,15 @@ class Settings(BaseModel):
             if name not in cls.model_fields:
                 raise unknown("setting", name, cls.model_fields)
         return values
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        choices = get_args(annotation) if get_origin(annotation) is Literal else ()
+        if value in choices or not isinstance(value, str):
+            return value
+        return next((choice for choice in choices if str(choice).lower() == value.lower()), value)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: str) -> Self:

@@ -129,6 +129,8 @@ def _read(source: str, extending: tuple[Path, ...]) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         hint = "Decimals take a point, text takes quotes, and a title needs a # before it."
         raise UserError(f"{path} is not valid TOML: {error}. {hint}") from None
+    if not parsed:
+        raise UserError(f"{path} holds no settings.")
     require_shallow(parsed, str(path))
     values: dict[str, Any] = {"name": path.stem} | _lower_keys(parsed, path)
     if isinstance(values.get("format"), int) and values["format"] > 1:

@@ -1,6 +1,7 @@
 """`rlzoo COMMAND ...`: picks the command, parses its flags, and turns failures into messages."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -23,6 +24,8 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name or a table's rule may be beyond the terminal's encoding
     words = list(sys.argv[1:] if arguments is None else arguments)
     if not words or words[0] in ("-h", "--help", "help"):
         listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())

@@ -1,5 +1,6 @@
 """The settings of a run's engine. A suite file has a table for each class."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -12,9 +13,15 @@ NUMBER_FORMATS = ("exact", "bf16", "fp16", "fp8", *(f"int{bits}" for bits in ran
 
 
 def _number_format(name: str) -> str:
-    if name not in NUMBER_FORMATS:
+    if name.lower() not in NUMBER_FORMATS:
         raise unknown("number format", name, NUMBER_FORMATS)
-    return name
+    return name.lower()
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name.lower()):
+        raise unknown("device", name, ("auto", "cpu", "cuda", "cuda:N"))
+    return name.lower()
 
 
 NumberFormat = Annotated[str, AfterValidator(_number_format)]
@@ -87,7 +94,7 @@ class EngineSettings(Settings):
     """`embedded` or `megatron`."""
     replay: Literal["off", "r2", "r3"] = "off"
     """Routing replay: the learner's old routes (r2) or the sampler's (r3)."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Annotated[str, AfterValidator(_device)] = "auto"
     """`auto` takes CUDA when there is one."""
     threads: int = Field(default=1, ge=0)
     """CPU threads of one run; 0 takes every core."""

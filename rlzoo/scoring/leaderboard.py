@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rlzoo.engine.settings import Track
 from rlzoo.errors import UserError
 from rlzoo.files.writing import to_json
 from rlzoo.runs.record import Record
@@ -119,7 +120,8 @@ def build_boards(runs: Iterable[StoredRun]) -> list[Board]:
         title = f"{track} ({_contrast(first.record, members[0].record)})" if first else track
         seeds = sorted({run.record.settings.seed for run in members if run.is_complete})
         boards.append(Board(title, members[0].record, seeds, _ranked(_rows(members), seeds)))
-    return boards
+    # The control comes last.
+    return sorted(boards, key=lambda board: board.record.settings.sampler == Track())
 
 
 def as_json(boards: Sequence[Board]) -> dict[str, Any]:

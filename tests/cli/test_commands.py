@@ -139,6 +139,12 @@ def test_suite_files_as_people_save_them(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_bytes('Extends = "laptop"\r\n\r\n[Rollout]\r\nPROMPTS = 5\r\n'.encode("utf-8-sig"))
     assert load_suite(str(path)).rollout == load_suite("laptop", ["rollout.prompts=5"]).rollout
+    path.write_text('[engine]\ndevice = "CPU"\nreplay = "R3"\n[tracks.a]\nweights = "BF16"\n')
+    shouted = load_suite(str(path))
+    assert (shouted.engine.device, shouted.engine.replay, shouted.tracks["a"].weights) == ("cpu", "r3", "bf16")
+    path.write_text("")
+    with pytest.raises(UserError, match="holds no settings"):
+        load_suite(str(path))
     path.write_text("[optimiser]\nlearning_rate = 0,5\n")
     with pytest.raises(UserError, match=r"mine.toml.*line 2"):
         load_suite(str(path))
