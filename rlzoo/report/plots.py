@@ -17,7 +17,12 @@ from rlzoo.scoring.diagnosis import Diagnosis
 from rlzoo.scoring.early_warning import LIMITS, NEGLIGIBLE_MISMATCH
 from rlzoo.scoring.history import History
 
-_TITLES = {"mismatch": "mismatch (std of rho), medians", "entropy": "entropy (nats)", "accuracy": "held-out accuracy"}
+_TITLES = {
+    "mismatch": "mismatch (std of rho), medians",
+    "rho_max": "largest rho, medians",
+    "entropy": "entropy (nats)",
+    "accuracy": "held-out accuracy",
+}
 _POINTS, _MEDIAN_POINTS = 40, 8
 
 
@@ -59,12 +64,13 @@ def curves(
         panel.set(title=_TITLES.get(signal, signal.replace("_", " ")), xlabel="step")
         largest = 0.0
         # One rare token can lift a step's mismatch tenfold, so its means would show only spikes.
-        middle: Any = np.ma.median if signal == "mismatch" else np.ma.mean
+        spiky = signal in ("mismatch", "rho_max")
+        middle: Any = np.ma.median if spiky else np.ma.mean
         for style, histories in zip(styles, entries.values(), strict=True):
             if not (series := [history[signal] for history in histories if len(history[signal])]):
                 continue
             longest = max(series, key=len).steps
-            points = max(_MEDIAN_POINTS, len(longest) // 12) if signal == "mismatch" else _POINTS
+            points = max(_MEDIAN_POINTS, len(longest) // 12) if spiky else _POINTS
             blocks = np.array_split(longest, min(points, _POINTS, len(longest)))
             means = np.ma.masked_invalid(
                 [
@@ -78,7 +84,7 @@ def curves(
             panel.fill_between(steps, means.min(0), means.max(0), color=style["color"], alpha=0.12, linewidth=0)
         if signal == "mismatch" and largest < NEGLIGIBLE_MISMATCH:
             panel.set_ylim(-0.05, 1)
-        elif signal == "mismatch":
+        elif spiky:
             log_scale(panel)
     handles = [axes[0].plot([], [], **style)[0] for style in styles]
     figure.legend(
