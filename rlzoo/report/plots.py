@@ -43,7 +43,7 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
 
 
 def log_scale(axes: Axes) -> None:
-    axes.set_yscale("log")
+    axes.set_yscale("log", nonpositive="mask")
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(
         LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high / low < 15 else (1, 3) if high / low < 2000 else (1,))
@@ -121,11 +121,10 @@ def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
         )
         panel.set_title(literal(name), fontsize=9)
         panel.set_xlabel("step")
-        if (
-            signal in ("mismatch", "entropy", "grad_norm")
-            and series.values.min() > 0
-            and series.values.max() > 5 * series.values.min()
-        ):
+        # A gradient norm is 0 at a step whose groups were all flat.
+        positive = series.values[series.values > 0]
+        wide = len(positive) > 0.8 * len(series) and positive.max() > 5 * positive.min()
+        if signal in ("mismatch", "entropy", "grad_norm") and wide:
             log_scale(panel)
         for move in diagnosis.moves:
             if move.signal == signal:

@@ -1,6 +1,6 @@
 """A verdict on any run: what happened, when, what moved first and what to try."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from rlzoo.scoring.collapse import Collapse
@@ -83,7 +83,12 @@ class Diagnosis:
 
 
 def diagnose(history: History) -> Diagnosis:
-    scores, moves = score_run(history), episodes(history)
+    # An alarm that stops and rings again before the signal has calmed is still the same move.
+    merged: dict[tuple[str, str, float], Episode] = {}
+    for each in episodes(history):
+        key = (each.signal, each.direction, each.onset)
+        merged[key] = replace(merged.get(key, each), last=each.last)
+    scores, moves = score_run(history), list(merged.values())
     judged = [signal for signal in _WARNING_SIGNALS if len(history[signal])]
     points = max((len(history[signal]) for signal in judged), default=0)
     if scores.collapse and (points >= FEWEST_POINTS or history.non_finite_step is not None):

@@ -148,3 +148,11 @@ def test_limits_and_foreign_content(cli, tmp_path, monkeypatch):
     assert "pickles are never read" in cli.refusal("diagnose", "a.pkl")
     monkeypatch.setattr(text, "MAX_LINE_CHARACTERS", 20)
     assert "a.log:1: the line is over the limit" in cli.refusal("diagnose", "a.log")
+
+
+def test_an_alarm_that_rings_twice_is_one_move(cli, tmp_path):
+    # The dip is under the limit of 2, but not back to calm.
+    levels = [0.1] * 30 + [0.4] * 15 + [0.17] * 15 + [0.4] * 20
+    (tmp_path / "log.csv").write_text("step,mismatch\n" + "".join(f"{i},{v}\n" for i, v in enumerate(levels, 1)))
+    (run,) = cli.json("diagnose", "log.csv")["runs"]
+    assert [(move["onset"], move["last"]) for move in run["moves"]] == [(31, 80)]

@@ -120,7 +120,7 @@ class _CachedDecoder:
             use_cache=True,
             **{self._model.cache_argument: self._cache},
         )
-        self._cache = output.past_key_values
+        self._cache = output[self._model.cache_argument]
         last = round_to(output.last_hidden_state[:, -1], wide(self._activations))
         return self._model.logits(self._weights, last), routes
 
