@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -36,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if words[0] == "--version":
         print(f"rlzoo {rlzoo.__version__}")
         return 0
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a scheduler asks a job to stop
     try:
         return _run(words[0], words[1:])
     except UserError as error:

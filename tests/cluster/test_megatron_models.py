@@ -1,13 +1,18 @@
 """Megatron on other models than the start checkpoint, and in bf16."""
 
+import json
+import shutil
+
 import pytest
+import torch
 from pairs import pair
-from support import experience
+from support import ROOT, experience
 from test_megatron import ALL_KINDS, COMMON, TWO, assert_same_gradient, assert_trains_alike, sampled
 from tiny_models import tiny_model
 
 import rlzoo
 from rlzoo.backends.cluster.assembly import require_agreement
+from rlzoo.engine.rollout import Rollout
 from rlzoo.tasks.wordy import WordyTask
 
 # transformers gives a pad token's embedding no gradient, and these prompts use every low id.
@@ -39,3 +44,15 @@ def test_bf16_stays_near_fp32_and_resumes_exactly(two_nodes, tmp_path):
         saved, unbroken = learner.state_dict(), [learner.update(batch, algorithm, 0) for _ in range(2)]
         learner.load_state_dict(saved)
         assert [learner.update(batch, algorithm, 0) for _ in range(2)] == unbroken
+
+
+def test_a_stored_checkpoint_of_format_1_goes_on_as_it_would_have(two_nodes, tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format-1/megatron", tmp_path, dirs_exist_ok=True)
+    rollout = Rollout.of([[3, 4, 5]] * 3, [[6, 7, 8, 9], [9, 9, 2, 6], [7, 3, 6, 2]])
+    with pair(tmp_path, *COMMON, "optimiser.warmup_updates=2", model=tmp_path / "model") as both:
+        learner = both.remote.learner
+        learner.load_state_dict({"shards": torch.tensor(1)})
+        learner.update(experience(learner, rollout), rlzoo.algorithm("grpo"), 0)
+        wanted = torch.tensor(json.loads((tmp_path / "logp-after-the-next-update.json").read_text()))
+        torch.testing.assert_close(learner.score(rollout).logp, wanted, atol=1e-4, rtol=0)
+        assert (learner.base_logp(rollout) - wanted).abs().max() > 0.01

@@ -144,7 +144,7 @@ def test_our_own_cluster_keeps_to_loopback_and_ends_with_the_command(tmp_path):
         assert head["RAY_AUTH_MODE"] == "token"
         assert (Path(head["HOME"]) / "ray_bootstrap_config.yaml").read_text().strip() == "{}"
     finally:
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
     finish(process, status=130)
     assert read_record(tmp_path).status == "interrupted"
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, timeout=30)[1])
