@@ -12,7 +12,7 @@ RIGHT = "rlzoo.bounded_exp(b.logp - b.old_logp) * b.advantage"
 FAULTY = {
     "padding": f"def surrogate(self, b): return {RIGHT} / b.logp.shape[1]",
     "micro_batches": f"def surrogate(self, b): return {RIGHT} * len(b.logp)",
-    "empty_masks": "def surrogate(self, b): return b.logp.sum(1, keepdim=True) / b.mask.sum(1, keepdim=True)",
+    "empty_masks": f"def surrogate(self, b): return {RIGHT} * b.old_logp[b.mask].max().isfinite()",
     "flat_groups": f"def surrogate(self, b): return {RIGHT}\n"
     "    def advantages(self, r): return (r - r.mean()) / r.std()",
     "extreme_ratios": "def surrogate(self, b): return (b.logp - b.old_logp).exp() * b.advantage",
