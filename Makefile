@@ -17,7 +17,7 @@ test-cluster: .venv-cluster/ready
 	tests/cluster/on_loopback .venv-cluster/bin/pytest tests/cluster/test_*.py
 
 test-gpu: .venv-gpu/ready
-	.venv-gpu/bin/pytest -m gpu tests tests/cluster/test_*.py
+	.venv-gpu/bin/pytest --override-ini addopts=--strict-markers -m gpu
 
 lint: .venv/ready
 	$(BIN)/ruff check .
