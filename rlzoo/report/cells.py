@@ -9,7 +9,7 @@ from rlzoo.scoring.leaderboard import Board, Row
 NO_FORECAST = "A ranking on a small model is no forecast for a 30B one: it takes a far harsher sampler to unsettle it."
 HOW_TO_READ = (
     "Brackets are 95% intervals over seeds. Rows that share a rank (=) cannot be told from the first of them. "
-    "An entry that is not learning ends no clear margin above the start, even if it rose on the way. "
+    "An entry is not learning if most of its seeds end no clear margin above the start, even after a rise. "
     "Growth is the slope of log mismatch per 100 updates, and lower is better; probe growth is the same on fixed "
     "sequences with synced weights. Score is the mean of growth, entropy stability and accuracy, each put on 0 to 1."
 )
