@@ -10,7 +10,6 @@ from rlzoo.backends.cluster.architecture import Architecture
 from rlzoo.backends.cluster.connection import connected
 from rlzoo.backends.embedded.assembly import embedded_backend
 from rlzoo.backends.embedded.loading import load_model
-from rlzoo.bench.machine import cores
 from rlzoo.engine.protocols import Backend
 from rlzoo.engine.settings import RunSettings
 from rlzoo.errors import UserError
@@ -21,7 +20,7 @@ from rlzoo.tasks.task import Task
 def open_backend(
     model: Path, settings: RunSettings, task: Task, run_folder: Path, ray_address: str | None = None
 ) -> Iterator[Backend]:
-    torch.set_num_threads(settings.engine.threads or cores())
+    torch.set_num_threads(settings.engine.thread_count)
     if not settings.engine.on_cluster:
         loaded = load_model(model, settings.engine)
         _require_vocabulary(task, loaded.model.vocabulary)

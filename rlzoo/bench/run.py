@@ -16,7 +16,7 @@ from rlzoo.backends.cluster.architecture import Architecture
 from rlzoo.backends.cluster.plan import plan
 from rlzoo.backends.embedded.loading import choose_device, model_folder, weights_hash
 from rlzoo.backends.opening import open_backend
-from rlzoo.bench.machine import cores, cpu_name
+from rlzoo.bench.machine import cpu_name
 from rlzoo.bench.suite import Suite
 from rlzoo.engine.loop import Trainer
 from rlzoo.engine.measure import Metrics
@@ -77,7 +77,7 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
         versions=_versions(engine),
         hardware={
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(),
-            "threads": engine.threads or cores(),
+            "threads": engine.thread_count,
         },
         notes=task.notes,
     )

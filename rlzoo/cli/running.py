@@ -27,7 +27,7 @@ def run_jobs(
         return []
     suite = jobs[0].suite
     if not (suite.engine.on_cluster or ray_address):
-        return _shown(jobs, run_all, workers or max(1, cores() // (suite.engine.threads or cores())))
+        return _shown(jobs, run_all, workers or max(1, cores() // suite.engine.thread_count))
     with connected(ray_address, suite) as address:
         from rlzoo.backends.cluster.workers import runs_at_a_time
         from rlzoo.bench import spread

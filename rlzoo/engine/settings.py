@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from rlzoo.bench.machine import cores
 from rlzoo.engine.cluster_settings import ClusterSettings, MegatronSettings, VllmSettings
 from rlzoo.errors import unknown
 from rlzoo.settings import Settings
@@ -106,6 +107,10 @@ class EngineSettings(Settings):
     """Token budget of the sampler's key-value cache."""
     checkpoint_seconds: float = Field(default=30.0, ge=0)
     """Least time between checkpoints."""
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or cores()
 
     @property
     def on_cluster(self) -> bool:

@@ -12,12 +12,11 @@ from rlzoo.backends.cluster.transfer import Address, Entries, Receiver, Sender
 from rlzoo.backends.embedded.assembly import embedded_learner
 from rlzoo.backends.embedded.loading import Loaded, load_model
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.bench.machine import cores
 from rlzoo.engine.settings import RunSettings, Track
 
 
 def _load(folder: Path, settings: RunSettings) -> Loaded:
-    torch.set_num_threads(settings.engine.threads or cores())
+    torch.set_num_threads(settings.engine.thread_count)
     return load_model(folder, settings.engine)
 
 

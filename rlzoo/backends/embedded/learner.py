@@ -93,7 +93,11 @@ class EmbeddedLearner:
         experience = experience.to(self._device)
         rollout, replay = experience.rollout, experience.replay
         whole = whole_batch(
-            experience, algorithm, seed, self._sampling.max_tokens, lambda: self.score(rollout, replay).logp
+            experience,
+            algorithm,
+            seed,
+            self._sampling.max_tokens,
+            lambda: self._score(self.current, rollout, replay, entropy=False).logp,
         )
         live = experience.mask.any(1)
         if self._skip and algorithm.may_skip_zero_advantage:

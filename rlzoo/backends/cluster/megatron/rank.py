@@ -25,7 +25,6 @@ from rlzoo.backends.cluster.shards import Stateful
 from rlzoo.backends.cluster.transfer import Entries, Sender, laid_out, size_of
 from rlzoo.backends.embedded.logprobs import TokenScores
 from rlzoo.backends.embedded.model import at_responses, route_dtype, used_inputs
-from rlzoo.bench.machine import cores
 from rlzoo.engine.batches import wanted_ids, with_logp
 from rlzoo.engine.rollout import Rollout
 from rlzoo.engine.settings import RunSettings
@@ -56,7 +55,7 @@ class MegatronRank(Sender, Stateful):
 
     def _join(self, store: Path, rank: int, ranks: int) -> None:
         layout, minutes = self._settings.megatron, self._settings.cluster.timeout_minutes
-        torch.set_num_threads(self._settings.engine.threads or cores())
+        torch.set_num_threads(self._settings.engine.thread_count)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         # A file, since a TCP rendezvous listens on every interface.
