@@ -1,9 +1,11 @@
 """RLVR algorithms behind one interface. Names load on first use, so importing this is instant."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rlzoo.errors import UserError as UserError
+from rlzoo.moved import MOVED, Finder
 
 if TYPE_CHECKING:
     from rlzoo.objective.advantages import Advantage as Advantage
@@ -17,13 +19,17 @@ if TYPE_CHECKING:
     from rlzoo.objective.importance import ImportanceWeight as ImportanceWeight
     from rlzoo.objective.parts import Correction as Correction
     from rlzoo.objective.parts import Objective as Objective
+    from rlzoo.objective.parts import RateRule as RateRule
+    from rlzoo.objective.parts import State as State
     from rlzoo.objective.parts import Term as Term
     from rlzoo.objective.ratios import ClippedObjective as ClippedObjective
     from rlzoo.objective.ratios import RatioObjective as RatioObjective
     from rlzoo.objective.spec import algorithm as algorithm
     from rlzoo.tasks.grader import grade as grade
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+sys.meta_path.insert(0, Finder())
 
 _EXPORTS = {
     "objective.advantages": ["Advantage"],
@@ -32,7 +38,7 @@ _EXPORTS = {
     "objective.batch": ["Batch", "Totals", "bounded_exp"],
     "objective.discrepancy": ["discrepancy"],
     "objective.importance": ["ImportanceWeight"],
-    "objective.parts": ["Correction", "Objective", "Term"],
+    "objective.parts": ["Correction", "Objective", "RateRule", "State", "Term"],
     "objective.ratios": ["ClippedObjective", "RatioObjective"],
     "objective.spec": ["algorithm"],
     "tasks.grader": ["grade"],
@@ -43,6 +49,8 @@ __all__ += _HOME
 
 
 def __getattr__(name: str) -> Any:
+    if name in MOVED:
+        return import_module(f"rlzoo.{name}")
     if name not in _HOME:
         raise AttributeError(f"module 'rlzoo' has no attribute {name!r}")
     return getattr(import_module(f"rlzoo.{_HOME[name]}"), name)

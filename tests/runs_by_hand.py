@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlzoo.bench.suite import load_suite
+from rlzoo.config.suite import load_suite
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
 from rlzoo.runs.stored import StoredRun
 

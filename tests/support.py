@@ -8,13 +8,14 @@ import pytest
 import torch
 
 import rlzoo
-from rlzoo.backends.embedded.assembly import embedded_backend
-from rlzoo.backends.embedded.loading import load_model, model_folder
-from rlzoo.bench.suite import load_suite
+from rlzoo.backends.embedded.backend import embedded_backend
 from rlzoo.cli.main import main
+from rlzoo.config.run import EngineSettings
+from rlzoo.config.suite import load_suite
+from rlzoo.engine.experience import Experience
 from rlzoo.engine.loop import Trainer
-from rlzoo.engine.rollout import Experience, Request
-from rlzoo.engine.settings import EngineSettings
+from rlzoo.models.load_model import load_model, model_folder
+from rlzoo.models.rollout import Request
 from rlzoo.seeding import sequence_seeds
 from rlzoo.tasks.wordy import EOS, WordyTask
 
@@ -48,7 +49,7 @@ def request(prompts=4, group=4, **changes):
 def experience(learner, rollout, replay=None):
     """A mini-batch whose old log-probs are off the current ones, with some advantages at zero."""
     generator = torch.Generator().manual_seed(0)
-    old = learner.score(rollout, replay).logp + 0.2 * torch.randn(rollout.logp.shape, generator=generator)
+    old = learner.logprobs(rollout, replay).logp + 0.2 * torch.randn(rollout.logp.shape, generator=generator)
     advantages = torch.randn(len(rollout), generator=generator) * (torch.arange(len(rollout)) % 3 > 0)
     return Experience(rollout, rollout.mask, advantages, old, rollout.logp, replay)
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from statistics import median, quantiles
 
-from rlzoo.bench.machine import cpu_name
+from rlzoo.machine import cpu_name
 
 HERE, ROUNDS, PHASES = Path(__file__).parent, 3, ("sampling", "scoring", "updating")
 _QUIET = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

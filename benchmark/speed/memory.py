@@ -10,13 +10,13 @@ import torch
 from time_rlzoo import FixedWork
 
 import rlzoo
-from rlzoo.backends.embedded.assembly import embedded_backend
-from rlzoo.backends.embedded.loading import Loaded
-from rlzoo.backends.embedded.qwen3_files import random_weights
-from rlzoo.backends.embedded.qwen3_moe import Qwen3Moe
-from rlzoo.backends.embedded.warmstart import CONFIG
+from rlzoo.backends.embedded.backend import embedded_backend
+from rlzoo.config.run import RunSettings
 from rlzoo.engine.loop import Trainer
-from rlzoo.engine.settings import RunSettings
+from rlzoo.models.load_model import Loaded
+from rlzoo.models.qwen3_files import random_weights
+from rlzoo.models.qwen3_moe import Qwen3Moe
+from rlzoo.models.warmstart import CONFIG
 
 VOCABULARY = 150_000
 CASES = {  # prompts, response tokens, steps; each prompt has two responses

@@ -11,11 +11,11 @@ import torch
 import work
 
 import rlzoo
-from rlzoo.backends.embedded.assembly import embedded_backend
-from rlzoo.backends.embedded.loading import load_model
+from rlzoo.backends.embedded.backend import embedded_backend
+from rlzoo.config.run import RunSettings
 from rlzoo.engine.loop import Trainer
-from rlzoo.engine.settings import RunSettings
 from rlzoo.files.writing import append_line
+from rlzoo.models.load_model import load_model
 from rlzoo.tasks.task import Graded, Prompt, Tokens
 from rlzoo.tasks.wordy import WORDS, WordyTask
 

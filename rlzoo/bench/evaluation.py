@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from rlzoo.backends.embedded.loading import load_model, model_folder, weights_hash
+from rlzoo.analysis.intervals import over_problems
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.engine.rollout import Request
-from rlzoo.engine.settings import EngineSettings, TaskSettings, Track
+from rlzoo.config.base import Settings, differences
+from rlzoo.config.run import EngineSettings, TaskSettings, Track
 from rlzoo.errors import UserError
 from rlzoo.files.writing import append_line, exclusive, keep_lines, to_json, whole_lines, write_text
+from rlzoo.models.load_model import load_model, model_folder, weights_hash
+from rlzoo.models.rollout import Request
 from rlzoo.runs.record import parse_json
-from rlzoo.scoring.intervals import over_problems
 from rlzoo.seeding import derive, sequence_seeds
-from rlzoo.settings import Settings, differences
-from rlzoo.tasks.loading import load_task
+from rlzoo.tasks.load_task import load_task
 from rlzoo.tasks.task import Prompt, Task
 
 FORMAT = 1

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlzoo.analysis.leaderboard import Board, Row
 from rlzoo.bench.run import Job, describe
 from rlzoo.bench.runner import grid_of_jobs
-from rlzoo.bench.suite import load_suite
+from rlzoo.config.base import differences
+from rlzoo.config.suite import load_suite
 from rlzoo.errors import UserError
 from rlzoo.objective.behaviour import behaviour, same_behaviour
 from rlzoo.objective.spec import algorithm, widened
 from rlzoo.runs.stored import StoredRun
-from rlzoo.scoring.leaderboard import Board, Row
-from rlzoo.settings import differences
 
 
 def changed_algorithms(runs: Sequence[StoredRun]) -> list[str]:

@@ -14,22 +14,23 @@ import torch
 import rlzoo
 from rlzoo.backends.cluster.architecture import Architecture
 from rlzoo.backends.cluster.plan import plan
-from rlzoo.backends.embedded.loading import choose_device, model_folder, weights_hash
-from rlzoo.backends.opening import open_backend
-from rlzoo.bench.machine import cpu_name
-from rlzoo.bench.suite import Suite
+from rlzoo.backends.open_backend import open_backend
+from rlzoo.config.run import EngineSettings
+from rlzoo.config.suite import Suite
 from rlzoo.engine.loop import Trainer
 from rlzoo.engine.measure import Metrics
-from rlzoo.engine.settings import EngineSettings
 from rlzoo.errors import WorkerError, first_line
+from rlzoo.files.tensors import disk_errors
+from rlzoo.machine import cpu_name
+from rlzoo.models.load_model import choose_device, model_folder, weights_hash
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.spec import widened
-from rlzoo.runs.folder import RunFolder, disk_errors
+from rlzoo.runs.folder import RunFolder
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
 from rlzoo.runs.stored import RECORD, StoredRun
 from rlzoo.runs.tracking import Tracker, mirroring, require_trackers
-from rlzoo.tasks.loading import load_task
+from rlzoo.tasks.load_task import load_task
 from rlzoo.tasks.task import Task
 
 

@@ -14,15 +14,15 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from rlzoo.analysis.early_warning import LIMITS
 from rlzoo.bench.run import Job, describe, train
-from rlzoo.bench.suite import Suite
+from rlzoo.config.base import differences
+from rlzoo.config.suite import Suite
 from rlzoo.errors import RunError, UserError, first_line
 from rlzoo.files.text import file_name, printable
 from rlzoo.objective.spec import algorithm
 from rlzoo.runs.stored import RECORD, read_record, run_folders
 from rlzoo.runs.tracking import Tracker
-from rlzoo.scoring.early_warning import LIMITS
-from rlzoo.settings import differences
 
 OnStep = Callable[[Job, dict[str, Any]], None]
 

@@ -14,7 +14,7 @@ from rlzoo.backends.cluster.connection import inherited
 from rlzoo.backends.cluster.host import require_shared
 from rlzoo.bench.run import Job, train
 from rlzoo.bench.runner import Failure, OnStep, outcome_of
-from rlzoo.engine.settings import EngineSettings
+from rlzoo.config.run import EngineSettings
 from rlzoo.errors import UserError
 from rlzoo.runs.stored import read_metrics
 

@@ -22,8 +22,8 @@ def run(options: Options) -> Outcome:
     import torch
 
     import rlzoo
-    from rlzoo.check.audit import audit
-    from rlzoo.check.conformance import conformance
+    from rlzoo.bench.check.audit import audit
+    from rlzoo.bench.check.conformance import conformance
     from rlzoo.files.writing import make_folder
     from rlzoo.report.audit import audit_figure, print_audit
     from rlzoo.report.plots import save_png

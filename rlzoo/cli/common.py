@@ -9,7 +9,7 @@ from rlzoo.errors import UserError
 from rlzoo.files.text import printable
 
 if TYPE_CHECKING:
-    from rlzoo.bench.suite import Suite
+    from rlzoo.config.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class SuiteOptions(CommonOptions):
     """Run on this Ray cluster: HOST:PORT, `auto`, or `local` to start one here."""
 
     def load_suite(self) -> "Suite":
-        from rlzoo.bench.suite import load_suite
+        from rlzoo.config.suite import load_suite
 
         flags = {"steps": self.steps, "model.source": self.model, "task.data": self.data, "task.test": self.test}
         changes = [f"{key}={value}" for key, value in flags.items() if value is not None]

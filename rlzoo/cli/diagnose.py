@@ -29,9 +29,9 @@ def run(options: Options) -> Outcome:
         raise UserError("Name a log file or a run folder, as in: rlzoo diagnose train.log")
     if malformed := [each for each in options.column if "=" not in each]:
         raise UserError(f"Write --column as SIGNAL=KEY, as in reward=my_score, not {malformed[0]!r}.")
+    from rlzoo.analysis.diagnosis import diagnose
+    from rlzoo.analysis.logs.reader import read_logs
     from rlzoo.files.writing import make_folder
-    from rlzoo.logs.reader import read_logs
-    from rlzoo.scoring.diagnosis import diagnose
     from rlzoo.seeding import derive
 
     columns = {signal.strip().lower(): key for signal, _, key in (each.partition("=") for each in options.column)}

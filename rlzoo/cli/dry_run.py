@@ -7,8 +7,8 @@ import rlzoo
 from rlzoo.backends.cluster.architecture import Architecture
 from rlzoo.backends.cluster.memory import Gpu, cached_sequences, estimate
 from rlzoo.backends.cluster.plan import plan
-from rlzoo.bench.suite import Suite
 from rlzoo.cli.common import Outcome
+from rlzoo.config.suite import Suite
 from rlzoo.files.text import printable
 from rlzoo.objective.spec import widened
 from rlzoo.report.terminal import print_table

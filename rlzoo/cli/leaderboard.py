@@ -50,9 +50,9 @@ def run(options: Options) -> Outcome:
 
 
 def rank_and_write(folders: Sequence[Path], out: Path) -> Outcome:
+    from rlzoo.analysis.leaderboard import as_json, read_boards
     from rlzoo.report.pages import write_leaderboard
     from rlzoo.report.terminal import print_boards
-    from rlzoo.scoring.leaderboard import as_json, read_boards
 
     boards = read_boards(folders)
     written = write_leaderboard(boards, out)
@@ -77,9 +77,9 @@ def _publish(folders: Sequence[Path], out: Path) -> Outcome:
 
 
 def _check(folders: Sequence[Path], out: Path) -> Outcome:
+    from rlzoo.analysis.leaderboard import read_boards
     from rlzoo.bench.published import changed_algorithms
     from rlzoo.report.pages import stale_pages
-    from rlzoo.scoring.leaderboard import read_boards
 
     boards = read_boards(folders)
     stale = stale_pages(boards, out)
@@ -92,11 +92,11 @@ def _check(folders: Sequence[Path], out: Path) -> Outcome:
 
 
 def _verify(folders: Sequence[Path], entries: Sequence[str], options: Options) -> Outcome:
+    from rlzoo.analysis.leaderboard import read_boards
+    from rlzoo.analysis.verification import verify
     from rlzoo.bench.published import rerun_jobs
     from rlzoo.cli.running import require_success, run_jobs
     from rlzoo.report.terminal import print_table
-    from rlzoo.scoring.leaderboard import read_boards
-    from rlzoo.scoring.verification import verify
 
     rows = [(board, row) for board in read_boards(folders) for row in board.rows if row.runs]
     for kind, wanted, known in (

@@ -12,7 +12,7 @@ class Options(CommonOptions):
 
 
 def run(options: Options) -> Outcome:
-    from rlzoo.bench.suite import builtin_suites, load_suite
+    from rlzoo.config.suite import builtin_suites, load_suite
     from rlzoo.report.terminal import print_table
     from rlzoo.report.zoo import describe_zoo, zoo_page
 

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from rlzoo.backends.cluster.connection import connected
-from rlzoo.bench.machine import cores
 from rlzoo.bench.run import Job
 from rlzoo.bench.runner import Failure, run_all, unfinished
 from rlzoo.cli.common import tell
 from rlzoo.errors import RunError, UserError
+from rlzoo.machine import cores
 from rlzoo.report.progress import RunDisplay
 
 

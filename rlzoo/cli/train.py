@@ -36,11 +36,11 @@ def run(options: Options) -> Outcome:
         raise UserError("One embedded run has no use for --ray-address. `rlzoo bench` spreads many over a cluster.")
 
     import rlzoo
+    from rlzoo.analysis.diagnosis import diagnose
     from rlzoo.bench.run import Job, train
     from rlzoo.bench.runner import folder_for
     from rlzoo.report.progress import RunDisplay
     from rlzoo.report.terminal import print_diagnosis
-    from rlzoo.scoring.diagnosis import diagnose
 
     algorithm = rlzoo.algorithm(options.algorithm)
     folder = options.out or folder_for(Path("runs/train"), algorithm.name, track, options.seed)

@@ -22,9 +22,9 @@ def run(options: Options) -> Outcome:
     require_at_least(0, seed=options.seed)
     if (options.out / "model.safetensors").exists():
         raise UserError(f"{options.out} already holds a model. Choose another --out, or remove it first.")
-    from rlzoo.backends.embedded.loading import weights_hash
-    from rlzoo.backends.embedded.warmstart import STEPS, warm_start
     from rlzoo.files.writing import make_folder
+    from rlzoo.models.load_model import weights_hash
+    from rlzoo.models.warmstart import STEPS, warm_start
 
     def report(step: int, loss: float) -> None:
         tell([f"step {step}: loss {loss:.3f}"] if step % 100 == 0 else [])

@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rlzoo.engine.rollout import Experience, Rollout
+from rlzoo.engine.experience import Experience
+from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
 

@@ -11,10 +11,11 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from rlzoo.config.run import RolloutSettings, RunSettings
+from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.engine.measure import Metrics, measure, probe_gap
 from rlzoo.engine.protocols import Backend, Generator
-from rlzoo.engine.rollout import Experience, Request, Rollout, Scores
-from rlzoo.engine.settings import RolloutSettings, RunSettings
+from rlzoo.models.rollout import Request, Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.discrepancy import discrepancy
 from rlzoo.seeding import derive, sequence_seeds
@@ -37,6 +38,7 @@ def sample_groups(
     settings: RolloutSettings,
     key: tuple[int | str, ...],
     top_logprobs: int = 0,
+    testing: bool = False,
 ) -> Groups:
     size = settings.group_size
     seeds = sequence_seeds(len(prompts) * size, *key)
@@ -44,9 +46,9 @@ def sample_groups(
     rollout = sampler.generate(
         Request(ids, size, seeds, settings.max_tokens, task.stop_ids, settings.temperature, top_logprobs)
     )
-    answers = [prompt.answer for prompt in prompts for _ in range(size)]
-    graded = task.grade(answers, rollout.tokens.numpy(), rollout.lengths.numpy())
-    return Groups(rollout, torch.from_numpy(graded.correct).float().view(-1, size), graded.timeouts)
+    asked = [prompt for prompt in prompts for _ in range(size)]
+    rewards = task.reward(asked, rollout.tokens.numpy(), rollout.lengths.numpy(), testing)
+    return Groups(rollout, torch.from_numpy(rewards.values).view(-1, size), rewards.timeouts)
 
 
 class Trainer:
@@ -71,7 +73,7 @@ class Trainer:
             groups, kept, sampling = self._collect(step)
         with self._phase("scoring"):
             rollout = groups.rollout
-            old = learner.score(rollout, rollout.routes if replay_mode == "r3" else None)
+            old = learner.logprobs(rollout, rollout.routes if replay_mode == "r3" else None)
             ref_logp = learner.base_logp(rollout)
             measured = self._measure(groups, old, ref_logp)
         with self._phase("updating"):
@@ -120,21 +122,21 @@ class Trainer:
         }
         return Groups(Rollout.join(rollouts), torch.cat(rewards)), torch.cat(kept), counts
 
-    def _measure(self, groups: Groups, old: Scores, ref_logp: Tensor) -> Metrics:
+    def _measure(self, groups: Groups, old: LogProbs, ref_logp: Tensor) -> Metrics:
         """On the first round alone, so that dropping groups cannot flatter an algorithm's figures."""
         prompts = self.settings.rollout.prompts
         rows = slice(0, prompts * self.settings.rollout.group_size)
         rollout = groups.rollout[rows]
-        first = Scores(old.logp[rows], old.entropy[rows], None if old.routes is None else old.routes[rows])
+        first = LogProbs(old.logp[rows], old.entropy[rows], None if old.routes is None else old.routes[rows])
         self.token_logps = (first.logp.masked_select(rollout.mask), rollout.logp.masked_select(rollout.mask))
         unforced: Metrics = {}
         if self.settings.engine.replay == "r3":
-            free = self.backend.learner.score(rollout)
+            free = self.backend.learner.logprobs(rollout)
             first = replace(first, routes=free.routes)
             unforced["mismatch_no_replay"] = discrepancy(free.logp, rollout.logp, rollout.mask)["mismatch"]
         return measure(rollout, groups.rewards[:prompts], first, ref_logp[rows]) | unforced
 
-    def _update(self, step: int, groups: Groups, kept: Tensor, old: Scores, ref_logp: Tensor) -> Metrics:
+    def _update(self, step: int, groups: Groups, kept: Tensor, old: LogProbs, ref_logp: Tensor) -> Metrics:
         """One pass over the kept groups, in disjoint mini-batches. Each metric is a mean over the updates."""
         rollout, objective = groups.rollout, self.algorithm.objective
         rows = kept.repeat_interleave(self.settings.rollout.group_size).nonzero()[:, 0]
@@ -163,20 +165,24 @@ class Trainer:
         with self._phase("evaluating"):
             repeated = sampling.model_copy(update={"group_size": evaluation.samples})
             key = (self.settings.seed, "evaluation", step)
-            tested = sample_groups(self.backend.evaluator, self.task, self._test, repeated, key)
+            tested = sample_groups(self.backend.evaluator, self.task, self._test, repeated, key, testing=True)
             metrics: Metrics = {"accuracy": float(tested.rewards.mean())}
             if self._second_test:
-                tested = sample_groups(self.backend.evaluator, self.task, self._second_test, repeated, (*key, 2))
+                tested = sample_groups(
+                    self.backend.evaluator, self.task, self._second_test, repeated, (*key, 2), testing=True
+                )
                 metrics["second_accuracy"] = float(tested.rewards.mean())
             if step == 0 and evaluation.probes:
                 # The start policy's own responses, the same for every seed and algorithm.
                 single = sampling.model_copy(update={"group_size": 1})
                 prompts = self._test[: evaluation.probes]
-                probes = sample_groups(self.backend.evaluator, self.task, prompts, single, ("probes",)).rollout
+                probes = sample_groups(
+                    self.backend.evaluator, self.task, prompts, single, ("probes",), testing=True
+                ).rollout
                 self._probes = replace(probes, routes=None)
             if self._probes is not None:
-                sampler_logp = self.backend.sampler.rescore(self._probes, sampling.temperature)
-                learner_logp = self.backend.learner.score(self._probes).logp
+                sampler_logp = self.backend.sampler.logprobs(self._probes, sampling.temperature)
+                learner_logp = self.backend.learner.logprobs(self._probes).logp
                 metrics["probe_gap"] = probe_gap(learner_logp, sampler_logp, self._probes.mask)
         return metrics
 

@@ -3,14 +3,15 @@
 import torch
 from torch import Tensor
 
-from rlzoo.engine.rollout import Rollout, Scores
+from rlzoo.engine.experience import LogProbs
+from rlzoo.models.rollout import Rollout
 from rlzoo.objective.advantages import group_advantages
 from rlzoo.objective.discrepancy import discrepancy, k3
 
 Metrics = dict[str, float | None]
 
 
-def measure(rollout: Rollout, rewards: Tensor, old: Scores, ref_logp: Tensor) -> Metrics:
+def measure(rollout: Rollout, rewards: Tensor, old: LogProbs, ref_logp: Tensor) -> Metrics:
     mask, lengths = rollout.mask, rollout.lengths
     return {
         "reward": float(rewards.mean()),

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from rlzoo.engine.rollout import Experience, Request, Rollout, Scores
+from rlzoo.engine.experience import Experience, LogProbs
+from rlzoo.models.rollout import Request, Rollout
 from rlzoo.objective.algorithm import Algorithm
 
 NamedTensors = Iterable[tuple[str, Tensor]]
@@ -18,7 +19,7 @@ class Generator(Protocol):
 
 
 class Sampler(Generator, Protocol):
-    def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
+    def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
         """Log-probs of given responses, in the sampler's arithmetic and with its newest weights."""
 
     def sync(self, weights: NamedTensors) -> None:
@@ -30,7 +31,7 @@ class Sampler(Generator, Protocol):
 
 
 class Learner(Protocol):
-    def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:
+    def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
         """One pass without gradient, at the sampling temperature."""
 
     def base_logp(self, rollout: Rollout) -> Tensor:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from rlzoo.errors import UserError
+
+WITH_GRADIENT = ("logp", "top_logp", "entropy")
 
 
 class Totals(NamedTuple):
@@ -48,6 +50,12 @@ class Batch:
     """The generation limit."""
     extras: Mapping[str, Tensor] = field(default_factory=dict)
     """What `Algorithm.prepare` added, with a row for each response."""
+    entropy: Tensor | None = None
+    """Of the learner's whole distribution at each token, with gradient. Set for a part with `needs_entropy`."""
+    state: Mapping[str, Any] = field(default_factory=dict)
+    """What the algorithm remembers: see `initial_state` and `next_state`."""
+    step: int = 1
+    """The rollout step, from 1."""
 
     def __post_init__(self) -> None:
         if self.logp.dim() != 2:
@@ -105,7 +113,7 @@ class Batch:
         tensors = {"mask": mask, "advantages": self.advantages.detach().to(self.logp.device, dtype)}
         for name, value in self.tensors().items():
             if name not in tensors:
-                value = value if name in ("logp", "top_logp") else value.detach()
+                value = value if name in WITH_GRADIENT else value.detach()
                 tensors[name] = value.to(dtype).where(mask if value.dim() == 2 else mask[..., None], 0)
         return replace(self, **tensors)  # type: ignore[arg-type]
 

@@ -1,27 +1,33 @@
 """A few numbers that move when an algorithm's behaviour does, and stay when only its text changes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from rlzoo.objective.algorithm import Algorithm
-from rlzoo.objective.samples import GROUP, gradient, normal, sample_batch, sample_rewards, uniform
+from rlzoo.objective.samples import GROUP, gradient, normal, sample_batch, sample_metrics, sample_rewards, uniform
 
-_GROUPS = 64
+_GROUPS, _STEPS = 64, 20
 
 
 def behaviour(algorithm: Algorithm, max_length: int) -> tuple[float, ...]:
     """Each hook's output on fixed inputs, projected on a fixed direction. Stored runs hold it: keep the inputs."""
-    objective, rewards = algorithm.objective, sample_rewards(_GROUPS, 0)
+    rewards = sample_rewards(_GROUPS, 0)
     lengths = (uniform((_GROUPS, GROUP), "lengths") * max_length).long() + 1
-    with algorithm.authors_errors():
-        advantages = algorithm.advantages(objective.shape_rewards(rewards.clone(), lengths, max_length))
-        outputs = [advantages, objective.keep_groups(rewards), objective.keep_responses(lengths.flatten() % 4 == 0)]
+    advantages = algorithm.advantages(algorithm.shape_rewards(rewards.clone(), lengths, max_length), lengths)
+    outputs = [advantages, algorithm.keep_groups(rewards), algorithm.keep_responses(lengths.flatten() % 4 == 0)]
+    state = algorithm.initial_state()
     for seed, spread in enumerate((0.003, 0.03, 0.3, 1.5)):
         batch = sample_batch(algorithm, advantages.float(), seed, spread, spread)
-        leaves = [each.requires_grad_() for each in (batch.logp, batch.top_logp) if each is not None]
-        loss = algorithm.loss(algorithm.prepare(batch, seed)).loss
+        leaves = [each.requires_grad_() for each in (batch.logp, batch.top_logp, batch.entropy) if each is not None]
+        batch = algorithm.prepare(replace(batch, state=state, step=1 + seed * _STEPS), seed)
+        loss = algorithm.loss(batch).loss
         outputs += [gradient(loss, leaf) for leaf in leaves]
+        outputs += [torch.tensor([algorithm.rate_scale(batch)])] if algorithm.scales_rate else []
+        for step in range(seed * _STEPS, (seed + 1) * _STEPS) if algorithm.remembers else ():
+            state = algorithm.next_state(state, sample_metrics(algorithm, batch, step + 1))
     projections = ((each.double() * normal(tuple(each.shape), "direction")).sum() for each in outputs)
     return tuple(float(f"{float(each):.7g}") for each in projections)
 

@@ -1,18 +1,24 @@
-"""The two kinds of part that algorithms are made of: an objective, and corrections that weight its tokens."""
+"""The parts that algorithms are made of: an objective, corrections that weight its tokens, and rules for the rate."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from rlzoo.config.base import Settings
 from rlzoo.objective.advantages import Advantage, group_advantages
 from rlzoo.objective.aggregation import Aggregation
 from rlzoo.objective.batch import Batch
-from rlzoo.settings import Settings
+
+State = dict[str, Any]
+
+
+class NoTermError(TypeError):
+    """A surrogate or a weight returned something else."""
 
 
 class Term:
@@ -23,9 +29,11 @@ class Term:
 
     @classmethod
     def of(cls, result: "Tensor | Term") -> "Term":
-        if not isinstance(result, Tensor | Term):
-            raise TypeError(f"A surrogate or a weight must be a tensor or a Term, not {type(result).__name__}.")
-        return result if isinstance(result, Term) else cls(result)
+        term = result if isinstance(result, Term) else cls(result)
+        for value in (term.value, *term.metrics.values()):
+            if not isinstance(value, Tensor):
+                raise NoTermError(f"A surrogate or a weight must be a tensor or a Term, not {type(value).__name__}.")
+        return term
 
 
 class Part(Settings, ABC):
@@ -36,7 +44,23 @@ class Part(Settings, ABC):
     length_scaled: ClassVar[tuple[str, ...]] = ()
     """Settings that bound a per-response mean, which a suite of short responses widens."""
     prepare_reads_logp: ClassVar[bool] = True
-    """False spares the learner a pass before `prepare`, whose `logp` is then `old_logp`."""
+    """False spares the learner a pass before `prepare` and `rate_scale`, whose `logp` is then `old_logp`."""
+    needs_entropy: ClassVar[bool] = False
+    """True puts `batch.entropy` into the batch."""
+    control: ClassVar[bool] = False
+    """True for what tests the benchmark and is not meant for use. It is shown, and never ranked."""
+
+    def initial_state(self) -> State:
+        """What to remember between steps, as a dict of JSON values. It arrives in `batch.state`."""
+        return {}
+
+    def next_state(self, state: State, metrics: Mapping[str, Any]) -> State:
+        """Called after each rollout step, with that step's line of metrics."""
+        return state
+
+    def rate_scale(self, batch: Batch) -> float | Tensor:
+        """Multiplies the learning rate of one update. It sees the whole mini-batch, without gradient."""
+        return 1.0
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
         """Draw or rank over the whole mini-batch, without gradient. The results arrive in `batch.extras`."""
@@ -56,6 +80,17 @@ class Correction(Part):
     @abstractmethod
     def weights(self, batch: Batch) -> Tensor | Term:
         """[seq, tok], or [seq, 1] for a whole response."""
+
+
+class RateRule(Part):
+    """Changes the learning rate of any objective, and leaves its loss alone."""
+
+    base: ClassVar[str] = "grpo"
+    """The objective that it runs on when it stands alone."""
+
+    @abstractmethod
+    def rate_scale(self, batch: Batch) -> float | Tensor:
+        """Multiplies the learning rate of one update."""
 
 
 class Objective(Part):
@@ -98,6 +133,10 @@ class Objective(Part):
 
     def advantages(self, rewards: Tensor) -> Tensor:
         return group_advantages(rewards, self.advantage)
+
+    def rescale_advantages(self, advantages: Tensor, lengths: Tensor) -> Tensor:
+        """Change a whole step's [prompts, group] advantages, given each response's length."""
+        return advantages
 
     def shape_rewards(self, rewards: Tensor, lengths: Tensor, max_length: int) -> Tensor:
         """Change [prompts, group] rewards before they become advantages."""

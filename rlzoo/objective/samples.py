@@ -1,10 +1,13 @@
 """Seeded batches with every field filled, for checking an algorithm without a model."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
+from rlzoo.objective.discrepancy import discrepancy
 from rlzoo.seeding import sequence_seeds, uniforms
 
 GROUP, WIDTH, _VOCABULARY = 4, 12, 6
@@ -43,7 +46,24 @@ def sample_batch(algorithm: Algorithm, advantages: Tensor, seed: int, staleness:
         top_logp=current.gather(2, top),
         rollout_top_logp=sampler.gather(2, top),
         max_length=WIDTH,
+        entropy=-(current.exp() * current).sum(-1) if algorithm.needs_entropy else None,
     )
+
+
+def sample_metrics(algorithm: Algorithm, batch: Batch, step: int) -> dict[str, Any]:
+    """A step's line for `next_state`, from a run whose length, entropy and mismatch surge after step 40."""
+    noise, surge = 1 + 0.05 * float(normal((1,), step, "metrics")), 1.05 ** max(0, step - 40)
+    rising = {"length": 0.5 * WIDTH, "entropy": 0.8, "grad_norm": 0.5, "truncated": 0.01, "router_flips": 0.05}
+    level = {"reward": 0.5, "flat_groups": 0.2, "loss": 0.01, "J": 1.0, "J_normalised": 0.01, "clip_fraction": 0.0}
+    return {
+        "step": step,
+        **{name: value * noise * surge for name, value in rising.items()},
+        **{name: value * noise for name, value in level.items()},
+        **{"rounds": 1, "groups_trained": len(batch.mask) // GROUP, "grader_timeouts": 0, "updates": 4},
+        **{"kl_to_base": None, "rate_scale": algorithm.rate_scale(batch)},
+        **discrepancy(batch.old_logp, batch.rollout_logp, batch.mask),
+        **algorithm.loss(batch).metrics,
+    }
 
 
 def gradient(loss: Tensor, wrt: Tensor | None) -> Tensor:

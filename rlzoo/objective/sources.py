@@ -2,11 +2,7 @@
 
 import hashlib
 import inspect
-import linecache
 import pkgutil
-import sys
-import tokenize
-import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -14,9 +10,9 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 
-from rlzoo.errors import UserError, first_line, unknown
+from rlzoo.errors import UserError, unknown
+from rlzoo.files.user_code import execute, guarded, helpers_of, point_at_line, read_code
 from rlzoo.objective.parts import Part
 
 ENTRY_POINT_GROUP = "rlzoo.algorithms"
@@ -29,6 +25,8 @@ class Source:
     text: str
     target: str | None = None
     """`module` or `module:Class` when it is installed. A file runs from `text`, wherever it travels."""
+    helpers: tuple[tuple[str, str], ...] = ()
+    """The path and text of each of the user's own modules that a file imports."""
 
     @property
     def sha256(self) -> str:
@@ -57,7 +55,8 @@ def _plugins() -> list[tuple[str, str]]:
 def find(name: str) -> Source:
     if name.endswith(".py"):
         path = Path(name).expanduser().resolve()
-        return Source(path.stem, str(path), _read(path))
+        text = read_code(path, "algorithm")
+        return Source(path.stem, str(path), text, helpers=tuple(helpers_of(path, text).items()))
     known, key = installed(), name.lower().replace("_", "-")
     if key not in known:
         raise unknown("algorithm", name, known)
@@ -67,25 +66,14 @@ def find(name: str) -> Source:
         module = None
     if module is None or module.origin is None:
         raise UserError(f"The algorithm {name!r} is registered as {known[key]}, which cannot be imported.")
-    return Source(key, module.origin, _read(Path(module.origin)), known[key])
-
-
-def _read(path: Path) -> str:
-    try:
-        with tokenize.open(path) as file:
-            return file.read()
-    except (OSError, SyntaxError, UnicodeDecodeError) as error:
-        raise UserError(f"Cannot read the algorithm file {path}: {getattr(error, 'strerror', error)}.") from None
+    return Source(key, module.origin, read_code(Path(module.origin), "algorithm"), known[key])
 
 
 @cache
 def part_class(source: Source) -> type[Part]:
     module_name, _, attribute = (source.target or "").partition(":")
-    try:
-        module = import_module(module_name) if module_name else _execute(source)
-    except Exception as error:
-        blame(error, [source])
-        raise
+    with guarded(texts_of([source])):
+        module = import_module(module_name) if module_name else execute(source.path, source.text, dict(source.helpers))
     defined = [
         value
         for name, value in vars(module).items()
@@ -95,7 +83,7 @@ def part_class(source: Source) -> type[Part]:
     leaves = [each for each in dict.fromkeys(defined) if not any(each in other.__mro__[1:] for other in defined)]
     if len(leaves) != 1:
         raise UserError(
-            f"{source.path} must define one subclass of rlzoo.Objective or rlzoo.Correction, but has {len(leaves)}. "
+            f"{source.path} must define one subclass of rlzoo.Objective, Correction or RateRule, but has {len(leaves)}. "
             "`rlzoo new NAME` writes an example."
         )
     if missing := sorted(leaves[0].__abstractmethods__):
@@ -103,25 +91,10 @@ def part_class(source: Source) -> type[Part]:
     return leaves[0]
 
 
-def _execute(source: Source) -> ModuleType:
-    module = ModuleType(f"rlzoo_file_{source.sha256[:16]}")
-    module.__file__ = source.path
-    # pydantic reads settings' help through these two, and the file may not exist on this machine.
-    sys.modules[module.__name__] = module
-    linecache.cache[source.path] = (len(source.text), None, source.text.splitlines(keepends=True), source.path)
-    exec(compile(source.text, source.path, "exec"), vars(module))
-    return module
+def texts_of(sources: Iterable[Source]) -> dict[str, str]:
+    return {path: text for source in sources for path, text in ((source.path, source.text), *source.helpers)}
 
 
 def blame(error: Exception, sources: Iterable[Source]) -> None:
     """If the error passed through one of these files, raise a UserError that names the innermost line."""
-    if isinstance(error, UserError | MemoryError) or "out of memory" in str(error).lower():
-        return
-    texts = {source.path: source.text.splitlines() for source in sources}
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    if isinstance(error, SyntaxError):
-        places.append((error.filename or "", error.lineno))
-    for path, line in reversed(places):
-        if path in texts and line:
-            code = "".join(texts[path][line - 1 : line]).strip()
-            raise UserError(f"{path}:{line}: {type(error).__name__}: {first_line(error)}\n    {code}") from error
+    point_at_line(error, texts_of(sources))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from rlzoo.check.audit import REFERENCES, SWEEPS, Bias, Point
+from rlzoo.bench.check.audit import REFERENCES, SWEEPS, Bias, Point
 from rlzoo.report.plots import literal, panels
 from rlzoo.report.terminal import console, print_table
 

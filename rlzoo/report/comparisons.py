@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from rlzoo.analysis.alarms import alarm_records
+from rlzoo.analysis.leaderboard import Board, Row
+from rlzoo.config.base import differences
 from rlzoo.report.cells import Cell, cells
-from rlzoo.scoring.alarms import alarm_records
-from rlzoo.scoring.leaderboard import Board, Row
-from rlzoo.settings import differences
 
 
 @dataclass(frozen=True)

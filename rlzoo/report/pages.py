@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from rlzoo.bench.suite import CORE_ALGORITHMS
+from rlzoo.analysis.leaderboard import Board, Row, as_json
+from rlzoo.config.suite import CORE_ALGORITHMS
 from rlzoo.files.writing import make_folder, to_json, write_text
 from rlzoo.report import cells, comparisons, plots
 from rlzoo.report.templates import render, require_ours
-from rlzoo.scoring.history import History
-from rlzoo.scoring.leaderboard import Board, Row, as_json
+from rlzoo.runs.history import History
 
 _CLUSTER_SUITES, _MOST_CURVES = ("paper", "gpu"), 12
 Entries = Mapping[str, Sequence[History]]

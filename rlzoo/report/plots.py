@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from rlzoo.analysis.diagnosis import Diagnosis
+from rlzoo.analysis.early_warning import LIMITS, NEGLIGIBLE_MISMATCH
 from rlzoo.files.text import printable
 from rlzoo.files.writing import replacing
-from rlzoo.scoring.diagnosis import Diagnosis
-from rlzoo.scoring.early_warning import LIMITS, NEGLIGIBLE_MISMATCH
-from rlzoo.scoring.history import History
+from rlzoo.runs.history import History
 
 _TITLES = {
     "mismatch": "mismatch (std of rho), medians",

@@ -9,8 +9,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from rlzoo.analysis.early_warning import Detector
 from rlzoo.files.text import printable
-from rlzoo.scoring.early_warning import Detector
 
 _LINE_SECONDS = 20
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from rlzoo.bench.suite import Suite
-from rlzoo.engine.settings import NUMBER_FORMATS, Track
+from rlzoo.config.run import NUMBER_FORMATS, Track
+from rlzoo.config.suite import Suite
 
 
 def _table(settings: type[BaseModel]) -> Iterator[str]:

@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rlzoo.analysis.diagnosis import Diagnosis
+from rlzoo.analysis.leaderboard import Board
 from rlzoo.files.text import printable
 from rlzoo.report.cells import HOW_TO_READ, caption, cells
-from rlzoo.scoring.diagnosis import Diagnosis
-from rlzoo.scoring.leaderboard import Board
 
 _COLOURS = {"healthy": "green", "warning": "yellow", "collapsed": "red", "not-learning": "yellow", "too-short": "cyan"}
 

@@ -1,23 +1,19 @@
 """Writing a run folder, so that a crash at any moment loses at most the steps since a checkpoint."""
 
-import errno
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
+from rlzoo.config.base import differences
 from rlzoo.errors import UserError
-from rlzoo.files.writing import append_line, exclusive, keep_lines, replacing, to_json, write_text
+from rlzoo.files.tensors import CHECKPOINT, SHARDS, load_tensors, save_tensors
+from rlzoo.files.writing import append_line, exclusive, keep_lines, to_json, write_text
 from rlzoo.runs.record import FORMAT, Record
 from rlzoo.runs.stored import METRICS, RECORD, read_metrics, read_record
-from rlzoo.settings import differences
 
-CHECKPOINT, CHECKPOINT_FORMAT = "checkpoint.safetensors", "1"
-SHARDS = "checkpoint-shards"
 _MOST_TOKENS = 3000
 
 
@@ -81,30 +77,3 @@ class RunFolder:
                 f"Restore the file, or delete {CHECKPOINT} to repeat the run from its start."
             )
         return metrics
-
-
-def save_tensors(path: Path, state: Mapping[str, Tensor]) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
-    with replacing(path) as partial, disk_errors():
-        save_file(tensors, partial, metadata={"rlzoo_format": CHECKPOINT_FORMAT})
-
-
-def load_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        with safe_open(path, "pt") as file:
-            if (version := (file.metadata() or {}).get("rlzoo_format")) != CHECKPOINT_FORMAT:
-                raise UserError(
-                    f"{path} has format {version}, but this rlzoo reads {CHECKPOINT_FORMAT}. Upgrade rlzoo."
-                )
-            return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). Delete {CHECKPOINT} to repeat the run from its start.") from None
-
-
-@contextmanager
-def disk_errors() -> Iterator[None]:
-    """safetensors reports a full disk as an error of its own."""
-    try:
-        yield
-    except SafetensorError as error:
-        raise OSError(errno.EIO, str(error)) from error

@@ -7,26 +7,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from rlzoo.engine.settings import RunSettings
+from rlzoo.config.run import RunSettings
+from rlzoo.config.suite import SuiteRecord
 from rlzoo.errors import UserError
-from rlzoo.scoring.references import References
 
 FORMAT = 1
 
 Status = Literal["running", "interrupted", "failed", "collapsed", "finished"]
 """`collapsed` is a run that went non-finite. `failed` is an error, which says nothing of stability."""
-
-
-class SuiteRecord(BaseModel):
-    name: str
-    version: int
-    source: str
-    """What `--suite` was given."""
-    changes: tuple[str, ...] = ()
-    """Settings that the command line changed, as `key=value`."""
-    scoring: References
-    length_factor: float
-    tuned_to_show: tuple[str, ...] = ()
 
 
 class AlgorithmRecord(BaseModel):
@@ -79,9 +67,9 @@ class Record(BaseModel):
         ignored: Any = {
             "seed": True,
             "model": {"source"},
-            "task": {"data", "test", "second_test"},
+            "task": self.settings.task.outside_identity,
             "engine": {"checkpoint_seconds"},
-            "cluster": {"gpu_memory_gb", "bucket_mb", "max_start_gap", "restarts", "timeout_minutes"},
+            "cluster": self.settings.cluster.outside_identity,
         } | dict.fromkeys(self.settings.engine.unused_tables, True)
         return {
             "suite": self.suite.model_dump(mode="json", exclude={"changes", "source", "tuned_to_show"}),

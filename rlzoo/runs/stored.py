@@ -7,8 +7,8 @@ from typing import Any, Self
 from rlzoo.errors import UserError
 from rlzoo.files.text import first_bytes
 from rlzoo.files.writing import whole_lines
+from rlzoo.runs.history import History
 from rlzoo.runs.record import Record, parse_json, parse_record
-from rlzoo.scoring.history import History
 
 RECORD, METRICS = "run.json", "metrics.jsonl"
 

@@ -18,7 +18,7 @@ from rlzoo.tasks.final_answer import final_answer, normalise, plain_number
 _LONGEST_ANSWER = 2000
 
 
-class Verdict(Enum):
+class Grade(Enum):
     RIGHT = "right"
     WRONG = "wrong"
     TIMEOUT = "timeout"
@@ -29,7 +29,7 @@ class _Worker:
         self._seconds = seconds
         self._process: subprocess.Popen[str] | None = None
 
-    def compare(self, gold: str, answer: str) -> Verdict:
+    def compare(self, gold: str, answer: str) -> Grade:
         if self._process is None or self._process.poll() is not None:
             self._start()
         assert self._process
@@ -46,7 +46,7 @@ class _Worker:
             timer.cancel()
             if not reply:
                 self.close()
-        return {"1": Verdict.RIGHT, "0": Verdict.WRONG}.get(reply, Verdict.TIMEOUT)
+        return {"1": Grade.RIGHT, "0": Grade.WRONG}.get(reply, Grade.TIMEOUT)
 
     def _start(self) -> None:
         self.close()
@@ -78,23 +78,23 @@ class Grader:
             self._idle.put(worker)
         atexit.register(self.close)
 
-    def judge(self, response: str, gold: str | int | float, truncated: bool = False) -> Verdict:
+    def judge(self, response: str, gold: str | int | float, truncated: bool = False) -> Grade:
         wanted = "" if gold is None else normalise(final_answer(str(gold)) or str(gold))
         if not wanted:
             raise UserError(f"The gold answer {gold!r} is empty, so no response could match it.")
         stated = final_answer(response, truncated)
         if stated is None or len(stated) > _LONGEST_ANSWER or not (answer := normalise(stated)):
-            return Verdict.WRONG
+            return Grade.WRONG
         numbers = plain_number(answer), plain_number(wanted)
         if answer == wanted or None not in numbers:
-            return Verdict.RIGHT if answer == wanted or numbers[0] == numbers[1] else Verdict.WRONG
+            return Grade.RIGHT if answer == wanted or numbers[0] == numbers[1] else Grade.WRONG
         worker = self._idle.get()
         try:
             return worker.compare(wanted, answer)
         finally:
             self._idle.put(worker)
 
-    def judge_all(self, responses: Sequence[str], golds: Sequence[str], truncated: Sequence[bool]) -> list[Verdict]:
+    def judge_all(self, responses: Sequence[str], golds: Sequence[str], truncated: Sequence[bool]) -> list[Grade]:
         with ThreadPoolExecutor(len(self._workers)) as pool:
             return list(pool.map(lambda case: self.judge(*case), zip(responses, golds, truncated, strict=True)))
 
@@ -115,4 +115,4 @@ def shared_grader() -> Grader:
 
 def grade(response: str, gold: str | int | float) -> bool:
     """Whether the response's final answer equals `gold`. One that takes over 3 seconds to compare is wrong."""
-    return shared_grader().judge(response, gold) is Verdict.RIGHT
+    return shared_grader().judge(response, gold) is Grade.RIGHT

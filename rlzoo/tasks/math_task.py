@@ -13,7 +13,7 @@ import numpy as np
 
 from rlzoo.errors import UserError, first_line, optional_import
 from rlzoo.seeding import derive
-from rlzoo.tasks.grader import Verdict, shared_grader
+from rlzoo.tasks.grader import Grade, shared_grader
 from rlzoo.tasks.problems import Problem, ProblemSet
 from rlzoo.tasks.task import Graded, Prompt, Task, Tokens
 
@@ -118,7 +118,7 @@ class MathTask(Task):
             answers,
             [response[-1] not in self.stop_ids for response in responses],
         )
-        return Graded(np.array([verdict is Verdict.RIGHT for verdict in verdicts]), verdicts.count(Verdict.TIMEOUT))
+        return Graded(np.array([verdict is Grade.RIGHT for verdict in verdicts]), verdicts.count(Grade.TIMEOUT))
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._opening + self.chat.decode(ids)

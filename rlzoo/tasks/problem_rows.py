@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rlzoo.config.task import KNOWN
 from rlzoo.errors import UserError, first_line, optional_import, unknown
 from rlzoo.files.json_records import records, starts_as_json
 from rlzoo.files.tables import Table, find_table
@@ -24,12 +25,6 @@ ANSWER_KEYS = (
     "target",
     "solution",
 )
-KNOWN = {  # hub id, configuration, what a results table calls it
-    "dapo-math-17k": ("BytedTsinghua-SIA/DAPO-Math-17k", None, "DAPO-Math-17k"),
-    "aime24": ("HuggingFaceH4/aime_2024", None, "AIME24"),
-    "aime25": ("math-ai/aime25", None, "AIME25"),
-    "gsm8k": ("openai/gsm8k", "main", "GSM8K"),
-}
 _SUFFIXES = (".jsonl", ".json", ".ndjson", ".csv", ".tsv", ".txt", ".parquet")
 
 

@@ -24,6 +24,12 @@ class Graded:
     timeouts: int = 0
 
 
+@dataclass(frozen=True)
+class Rewards:
+    values: NDArray[np.float32]
+    timeouts: int = 0
+
+
 class Task(gymnasium.Env[Any, Any], ABC):
     """The observation is a prompt's token ids, the action is a whole response's, and the reward is 0 or 1."""
 
@@ -54,6 +60,15 @@ class Task(gymnasium.Env[Any, Any], ABC):
     @abstractmethod
     def grade(self, answers: Sequence[str], tokens: Tokens, lengths: Tokens) -> Graded:
         """Judge responses, given as padded [seq, tok] ids, against one answer each."""
+
+    def reward(self, prompts: Sequence[Prompt], tokens: Tokens, lengths: Tokens, testing: bool = False) -> Rewards:
+        """What the engine calls, with one prompt for each response. A test's rewards are averaged into accuracy."""
+        graded = self.grade([prompt.answer for prompt in prompts], tokens, lengths)
+        return Rewards(graded.correct.astype(np.float32), graded.timeouts)
+
+    def describe(self, prompt: Prompt) -> str:
+        """A prompt, for people to read."""
+        return self.decode(prompt.ids)
 
     def decode(self, ids: Sequence[int]) -> str:
         """A response, for people to read."""

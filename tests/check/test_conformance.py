@@ -3,7 +3,7 @@
 import pytest
 
 import rlzoo
-from rlzoo.check.conformance import RULES, conformance
+from rlzoo.bench.check.conformance import RULES, conformance
 from rlzoo.objective.behaviour import behaviour, same_behaviour
 from rlzoo.objective.spec import catalogue
 

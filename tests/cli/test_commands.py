@@ -100,7 +100,7 @@ def test_trackers_mirror_the_metrics(tracker, cli, tmp_path, monkeypatch):
     cli("train", "--out", "run", "--track-with", tracker, *TINY)
     entropies = [line["entropy"] for line in metrics(tmp_path / "run")]
     if tracker == "tensorboard":
-        from rlzoo.logs.reader import read_logs
+        from rlzoo.analysis.logs.reader import read_logs
 
         assert read_logs([tmp_path / "run/tensorboard"])[0]["entropy"].values.tolist() == pytest.approx(entropies)
     else:
@@ -134,7 +134,7 @@ def test_a_mistake_exits_with_2_and_says_why(words, message, cli):
 
 def test_suite_files_as_people_save_them(tmp_path):
     from rlzoo import UserError
-    from rlzoo.bench.suite import load_suite
+    from rlzoo.config.suite import load_suite
 
     path = tmp_path / "mine.toml"
     path.write_bytes('Extends = "laptop"\r\n\r\n[Rollout]\r\nPROMPTS = 5\r\n'.encode("utf-8-sig"))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rlzoo.backends.cluster.connection import NO_REPORTS, ON_LOOPBACK, connected, environment, quiet_home
-from rlzoo.engine.settings import Workload
+from rlzoo.config.run import Workload
 
 os.environ.update(NO_REPORTS | ON_LOOPBACK | {"RAY_AUTH_MODE": "disabled"})
 

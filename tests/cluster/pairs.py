@@ -7,11 +7,11 @@ from pathlib import Path
 import ray
 from support import START
 
-from rlzoo.backends.cluster.assembly import cluster_backend
-from rlzoo.backends.embedded.assembly import embedded_backend
-from rlzoo.backends.embedded.loading import load_model
-from rlzoo.bench.suite import load_suite
-from rlzoo.engine.settings import EngineSettings, RunSettings
+from rlzoo.backends.cluster.backend import cluster_backend
+from rlzoo.backends.embedded.backend import embedded_backend
+from rlzoo.config.run import EngineSettings, RunSettings
+from rlzoo.config.suite import load_suite
+from rlzoo.models.load_model import load_model
 
 SUITE = Path(__file__).parent / "small.toml"
 

@@ -46,7 +46,7 @@ def assert_same_gradient(both, batch, spec):
 
 def test_scores_and_routes(both):
     rollout = sampled(both)
-    got, wanted = both.remote.learner.score(rollout), both.local.learner.score(rollout)
+    got, wanted = both.remote.learner.logprobs(rollout), both.local.learner.logprobs(rollout)
     torch.testing.assert_close((got.logp, got.entropy), (wanted.logp, wanted.entropy), atol=1e-4, rtol=0)
     inputs = torch.arange(rollout.ids.shape[1]) < (rollout.prompt_lengths + rollout.lengths - 1)[:, None]
     assert torch.equal(got.routes[inputs].sort().values, wanted.routes[inputs].sort().values)
@@ -61,8 +61,8 @@ def test_gradients(both, spec):
 def test_replayed_routes_hold_through_the_backward_pass(both):
     rollout = sampled(both)
     others = (rollout.routes + 1) % 16
-    replayed = both.remote.learner.score(rollout, others).logp
-    torch.testing.assert_close(replayed, both.local.learner.score(rollout, others).logp, atol=1e-4, rtol=0)
+    replayed = both.remote.learner.logprobs(rollout, others).logp
+    torch.testing.assert_close(replayed, both.local.learner.logprobs(rollout, others).logp, atol=1e-4, rtol=0)
     assert (replayed - rollout.logp).abs().max() > 0.1
     assert_same_gradient(both, experience(both.local.learner, rollout, others), "grpo")
 
@@ -87,12 +87,12 @@ def assert_trains_alike(both, folder):
     for _ in range(3):
         wanted = both.local.learner.update(batch, algorithm, 0)
         assert learner.update(batch, algorithm, 0)["grad_norm"] == pytest.approx(wanted["grad_norm"], rel=1e-3)
-    trained = learner.score(rollout).logp
-    assert_near(trained - start, both.local.learner.score(rollout).logp - start, 0.01)
+    trained = learner.logprobs(rollout).logp
+    assert_near(trained - start, both.local.learner.logprobs(rollout).logp - start, 0.01)
     torch.testing.assert_close(learner.base_logp(rollout), start, atol=1e-4, rtol=0)
 
     both.remote.sampler.sync(learner.weights())
-    torch.testing.assert_close(both.remote.sampler.rescore(rollout, 0.8), trained, atol=1e-4, rtol=0)
+    torch.testing.assert_close(both.remote.sampler.logprobs(rollout, 0.8), trained, atol=1e-4, rtol=0)
 
     learner.export(folder)
     with torch.no_grad():
@@ -102,11 +102,11 @@ def assert_trains_alike(both, folder):
 
     saved = learner.state_dict()
     learner.update(batch, algorithm, 0)
-    unbroken = learner.score(rollout).logp
+    unbroken = learner.logprobs(rollout).logp
     learner.load_state_dict(saved)
-    assert torch.equal(learner.score(rollout).logp, trained)
+    assert torch.equal(learner.logprobs(rollout).logp, trained)
     learner.update(batch, algorithm, 0)
-    assert torch.equal(learner.score(rollout).logp, unbroken)
+    assert torch.equal(learner.logprobs(rollout).logp, unbroken)
 
 
 def test_training(both, tmp_path):

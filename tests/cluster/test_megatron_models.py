@@ -11,8 +11,8 @@ from test_megatron import ALL_KINDS, COMMON, TWO, assert_same_gradient, assert_t
 from tiny_models import tiny_model
 
 import rlzoo
-from rlzoo.backends.cluster.assembly import require_agreement
-from rlzoo.engine.rollout import Rollout
+from rlzoo.backends.cluster.backend import require_agreement
+from rlzoo.models.rollout import Rollout
 from rlzoo.tasks.wordy import WordyTask
 
 # transformers gives a pad token's embedding no gradient, and these prompts use every low id.
@@ -54,5 +54,5 @@ def test_a_stored_checkpoint_of_format_1_goes_on_as_it_would_have(two_nodes, tmp
         learner.load_state_dict({"shards": torch.tensor(1)})
         learner.update(experience(learner, rollout), rlzoo.algorithm("grpo"), 0)
         wanted = torch.tensor(json.loads((tmp_path / "logp-after-the-next-update.json").read_text()))
-        torch.testing.assert_close(learner.score(rollout).logp, wanted, atol=1e-4, rtol=0)
+        torch.testing.assert_close(learner.logprobs(rollout).logp, wanted, atol=1e-4, rtol=0)
         assert (learner.base_logp(rollout) - wanted).abs().max() > 0.01

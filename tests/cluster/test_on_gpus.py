@@ -28,7 +28,7 @@ def test_update_sleep_wake_and_sync(real_gpus, tmp_path, layout):
 
         def gap():
             rollout = sampler.generate(request(16, 4))
-            return float((learner.score(rollout).logp - rollout.logp)[rollout.mask].abs().mean())
+            return float((learner.logprobs(rollout).logp - rollout.logp)[rollout.mask].abs().mean())
 
         first = gap()
         assert first < 0.05

@@ -11,7 +11,7 @@ from support import START, experience, request
 from tiny_models import tiny_model
 
 import rlzoo
-from rlzoo.backends.cluster.assembly import require_agreement
+from rlzoo.backends.cluster.backend import require_agreement
 from rlzoo.errors import UserError
 from rlzoo.tasks.wordy import EOS, WordyTask
 
@@ -27,7 +27,7 @@ LAYOUTS = {
 
 def gap(both, asked):
     rollout = both.remote.sampler.generate(asked)
-    return float((both.remote.learner.score(rollout).logp - rollout.logp).abs().max())
+    return float((both.remote.learner.logprobs(rollout).logp - rollout.logp).abs().max())
 
 
 def long_prompts():
@@ -113,11 +113,11 @@ class TestOneEngine:
 def test_quantized_rollouts_match_the_embedded_samplers_and_evaluation_is_unrounded(two_nodes, tmp_path):
     with pair(tmp_path, *EMBEDDED, track="quantized") as both:
         tested = both.remote.evaluator.generate(request())
-        torch.testing.assert_close(tested.logp, both.local.learner.score(tested).logp, atol=1e-4, rtol=0)
+        torch.testing.assert_close(tested.logp, both.local.learner.logprobs(tested).logp, atol=1e-4, rtol=0)
         rollout = both.remote.sampler.generate(request())
-        assert (rollout.logp - both.local.learner.score(rollout).logp).abs().max() > 0.1
-        torch.testing.assert_close(both.remote.sampler.rescore(rollout, 1), rollout.logp, atol=1e-4, rtol=0)
-        torch.testing.assert_close(rollout.logp, both.local.sampler.rescore(rollout, 1), atol=1e-3, rtol=0)
+        assert (rollout.logp - both.local.learner.logprobs(rollout).logp).abs().max() > 0.1
+        torch.testing.assert_close(both.remote.sampler.logprobs(rollout, 1), rollout.logp, atol=1e-4, rtol=0)
+        torch.testing.assert_close(rollout.logp, both.local.sampler.logprobs(rollout, 1), atol=1e-3, rtol=0)
 
 
 def test_granite_with_tied_and_frozen_weights(two_nodes, tmp_path):
@@ -140,7 +140,7 @@ def test_routed_experts_are_the_learners(two_nodes, tmp_path, monkeypatch):
     with pair(tmp_path, *changes) as both:
         rollout = both.remote.sampler.generate(request(2, 2, max_tokens=5))
         inputs = torch.arange(rollout.ids.shape[1]) < (rollout.prompt_lengths + rollout.lengths - 1)[:, None]
-        wanted = both.local.learner.score(rollout).routes
+        wanted = both.local.learner.logprobs(rollout).routes
         assert torch.equal(rollout.routes[inputs].sort().values, wanted[inputs].sort().values)
-        replayed = both.remote.learner.score(rollout, rollout.routes).logp
+        replayed = both.remote.learner.logprobs(rollout, rollout.routes).logp
         torch.testing.assert_close(replayed, rollout.logp, atol=1e-4, rtol=0)

@@ -12,10 +12,10 @@ from tiny_models import KINDS, tiny_model
 
 import rlzoo
 from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.loading import load_model, model_folder
-from rlzoo.backends.embedded.pretrained import replayed
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.engine.settings import EngineSettings, OptimiserSettings, RolloutSettings, Track
+from rlzoo.config.run import EngineSettings, OptimiserSettings, RolloutSettings, Track
+from rlzoo.models.load_model import load_model, model_folder
+from rlzoo.models.pretrained import replayed
 
 SHORT = request(max_tokens=6)
 
@@ -34,7 +34,7 @@ def test_sampler_and_learner_equal_the_plain_model(kind, tmp_path):
     rollout = sampler.generate(SHORT)
     everything = model(rollout.ids).logits.log_softmax(-1)
     wanted = everything[torch.arange(len(rollout))[:, None], rollout.predictors, rollout.tokens]
-    for got in (rollout.logp, learner.score(rollout).logp):
+    for got in (rollout.logp, learner.logprobs(rollout).logp):
         torch.testing.assert_close(got[rollout.mask], wanted[rollout.mask], atol=1e-4, rtol=0)
     given = experience(learner, rollout)
     learner.backward(given, rlzoo.algorithm("rloo"), 0)
@@ -47,8 +47,8 @@ def test_replay(kind, tmp_path):
     tiny_model(kind, tmp_path)
     sampler, learner = pair(tmp_path, Track(weights="int3", activations="int8"))
     rollout = sampler.generate(SHORT)
-    free, forced = learner.score(rollout), learner.score(rollout, rollout.routes)
-    torch.testing.assert_close(learner.score(rollout, free.routes).logp, free.logp)
+    free, forced = learner.logprobs(rollout), learner.logprobs(rollout, rollout.routes)
+    torch.testing.assert_close(learner.logprobs(rollout, free.routes).logp, free.logp)
     assert torch.equal(forced.routes[:, :6], rollout.routes[:, :6])
     assert (forced.logp - free.logp).abs().max() > 1e-3
     learner.backward(experience(learner, rollout, rollout.routes), rlzoo.algorithm("grpo"), 0)

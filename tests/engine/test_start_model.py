@@ -10,10 +10,10 @@ from support import START, assert_near, experience, request, start_model
 import rlzoo
 from rlzoo.backends.embedded import compiler, logprobs
 from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.precision import round_to
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
+from rlzoo.config.run import OptimiserSettings, RolloutSettings, Track
 from rlzoo.engine.batches import micro_batches
-from rlzoo.engine.settings import OptimiserSettings, RolloutSettings, Track
+from rlzoo.models.precision import round_to
 from rlzoo.tasks.wordy import EOS
 
 BOTH = pytest.mark.parametrize("compiled", [True, False])
@@ -56,8 +56,8 @@ def test_logits_and_gradients_equal_transformers(compiled):
 @pytest.mark.parametrize("temperature", [1.0, 0.5])
 def test_an_exact_sampler_agrees_with_the_learner(compiled, temperature):
     rollout = sample(compiled, temperature=temperature, top_logprobs=3)
-    scores = learner(compiled, temperature).score(rollout)
-    torch.testing.assert_close(scores.logp[rollout.mask], rollout.logp[rollout.mask], atol=2e-4, rtol=0)
+    read = learner(compiled, temperature).logprobs(rollout)
+    torch.testing.assert_close(read.logp[rollout.mask], rollout.logp[rollout.mask], atol=2e-4, rtol=0)
     # Reporting the top 3 must not confine sampling to them.
     assert (rollout.top_ids != rollout.tokens[..., None]).all(-1)[rollout.mask].any()
 
@@ -69,7 +69,7 @@ def test_an_exact_sampler_agrees_with_the_learner(compiled, temperature):
 def test_both_decoders_round_alike(weights, activations):
     track, rollout = Track(weights=weights, activations=activations), sample()
     fast, plain = (
-        EmbeddedSampler(start_model(each), track).rescore(rollout, 1.0)[rollout.mask] for each in (True, False)
+        EmbeddedSampler(start_model(each), track).logprobs(rollout, 1.0)[rollout.mask] for each in (True, False)
     )
     # One operand that rounds the other way changes all that follows it, so most tokens agree and not all.
     error = (plain - rollout.logp[rollout.mask]).abs().median()
@@ -124,7 +124,7 @@ def test_chunked_entropy_is_the_whole_vocabularys(monkeypatch):
     rollout, theirs = sample(), transformers.AutoModelForCausalLM.from_pretrained(START)
     logits = theirs(rollout.ids).logits[torch.arange(len(rollout))[:, None], rollout.predictors][rollout.mask]
     monkeypatch.setattr(logprobs, "CHUNK_LOGITS", 2000)
-    got = learner(temperature=0.7).score(rollout).entropy[rollout.mask]
+    got = learner(temperature=0.7).logprobs(rollout).entropy[rollout.mask]
     torch.testing.assert_close(got, torch.distributions.Categorical(logits=logits / 0.7).entropy(), atol=1e-4, rtol=0)
 
 
@@ -153,6 +153,6 @@ def test_rounding_by_hand():
 
 def test_without_a_compiler_the_plain_path_runs(monkeypatch, caplog):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr("rlzoo.backends.embedded.loading.load_kernel", compiler.load_kernel.__wrapped__)
+    monkeypatch.setattr("rlzoo.models.load_model.load_kernel", compiler.load_kernel.__wrapped__)
     assert start_model().model.kind == "pytorch"
     assert "Install a C++ compiler" in caplog.text

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from support import shared_file
 
+from rlzoo.analysis.logs import collector
+from rlzoo.analysis.logs.reader import read_logs
 from rlzoo.files import text
-from rlzoo.logs import collector
-from rlzoo.logs.reader import read_logs
 
 # Mismatch jumps at step 30, entropy at 40, and the reward dies at 50.
 ROWS = [

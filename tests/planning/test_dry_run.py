@@ -12,7 +12,7 @@ from tiny_models import tiny_model
 from rlzoo.backends.cluster.architecture import Architecture, parameter_shapes
 from rlzoo.backends.cluster.megatron.weights import Position, pieces
 from rlzoo.backends.cluster.transfer import buckets
-from rlzoo.bench.suite import load_suite
+from rlzoo.config.suite import load_suite
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 

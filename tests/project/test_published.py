@@ -8,12 +8,12 @@ import pytest
 import torch
 from support import ROOT
 
-from rlzoo.bench.suite import load_suite
+from rlzoo.config.base import differences
+from rlzoo.config.suite import load_suite
 from rlzoo.objective.sources import installed
 from rlzoo.report.settings import settings_page
 from rlzoo.report.zoo import zoo_page
 from rlzoo.runs.results import find_runs
-from rlzoo.settings import differences
 
 BOARD = ROOT / "leaderboard"
 PAGES = [

@@ -5,7 +5,7 @@ import pytest
 from support import ROOT
 
 import rlzoo
-from rlzoo.tasks.grader import Grader, Verdict, shared_grader
+from rlzoo.tasks.grader import Grade, Grader, shared_grader
 
 # Written and labelled by a model, and chosen to be hard.
 CASES = [json.loads(line) for line in (ROOT / "tests/reference/answers.jsonl").read_text().splitlines()]
@@ -43,11 +43,11 @@ def test_from_threads_and_in_bulk():
         assert pool.submit(rlzoo.grade, r"\boxed{\frac{408}{2}}", "204").result()
     responses = [rf"\boxed{{\frac{{{2 * n}}}{{2}}}}" if n % 10 == 0 else rf"\boxed{{{n}}}" for n in range(1000)]
     verdicts = shared_grader().judge_all(responses, list(map(str, range(1000))), [False] * 1000)
-    assert set(verdicts) == {Verdict.RIGHT}
+    assert set(verdicts) == {Grade.RIGHT}
 
 
 def test_a_hang_is_a_time_out_and_the_grader_goes_on():
     grader = Grader(workers=1, seconds=2)
-    assert grader.judge(r"\boxed{9^{9^{9^9}}}", "5") is Verdict.TIMEOUT
-    assert grader.judge(r"\boxed{\frac{10}{2}}", "5") is Verdict.RIGHT
+    assert grader.judge(r"\boxed{9^{9^{9^9}}}", "5") is Grade.TIMEOUT
+    assert grader.judge(r"\boxed{\frac{10}{2}}", "5") is Grade.RIGHT
     grader.close()

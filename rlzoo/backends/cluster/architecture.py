@@ -78,7 +78,7 @@ class Architecture:
 
     @classmethod
     def without_weights(cls, source: str) -> Self:
-        from rlzoo.backends.embedded.loading import model_folder
+        from rlzoo.models.load_model import model_folder
 
         if (config := Path(source).expanduser() / "config.json").is_file():
             return cls.read(config)

@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from rlzoo.bench.machine import cores
-from rlzoo.engine.settings import Workload
+from rlzoo.config.run import Workload
 from rlzoo.errors import UserError, first_line, optional_import
+from rlzoo.machine import cores
 
 LOOPBACK = "127.0.0.1"
 NO_REPORTS = {
@@ -23,7 +23,7 @@ NO_REPORTS = {
 }
 ON_LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, or Ray swaps 127.0.0.1 for a routable address
-    "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "VLLM_HOST_IP": LOOPBACK,
     "VLLM_LOOPBACK_IP": LOOPBACK,

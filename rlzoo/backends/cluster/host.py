@@ -1,6 +1,7 @@
 """The one Ray actor. It imports a worker's code only after setting its environment, which CUDA and vLLM read once."""
 
 import os
+import platform
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,4 +28,4 @@ class Host:
 def require_shared(*folders: Path) -> None:
     for folder in folders:
         if not folder.is_dir():
-            raise UserError(f"The node {os.uname().nodename} cannot see {folder}. Put it on a shared file system.")
+            raise UserError(f"The node {platform.node()} cannot see {folder}. Put it on a shared file system.")

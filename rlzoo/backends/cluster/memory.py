@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rlzoo.backends.cluster.architecture import Architecture
 from rlzoo.backends.cluster.plan import Plan, Slot
-from rlzoo.engine.settings import RunSettings
+from rlzoo.config.run import RunSettings
 
 GB = 1e9
 _PROCESS = 1.5 * GB  # a CUDA context with its libraries and communicators

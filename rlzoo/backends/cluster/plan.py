@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.engine.settings import RunSettings
+from rlzoo.config.run import RunSettings
 from rlzoo.errors import UserError
 
 

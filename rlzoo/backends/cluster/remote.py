@@ -14,9 +14,10 @@ from rlzoo.backends.cluster.plan import Plan
 from rlzoo.backends.cluster.shards import Shards
 from rlzoo.backends.cluster.transfer import Address, buckets, size_of
 from rlzoo.backends.cluster.workers import Workers
+from rlzoo.config.run import RunSettings
+from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.engine.protocols import NamedTensors
-from rlzoo.engine.rollout import Experience, Request, Rollout, Scores
-from rlzoo.engine.settings import RunSettings
+from rlzoo.models.rollout import Request, Rollout
 from rlzoo.objective.algorithm import Algorithm
 
 
@@ -92,10 +93,10 @@ class RemoteSampler:
         ]
         return Rollout.join(self._sides.samplers.each(method, parts))
 
-    def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
+    def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
         self._sides.turn(sampling=True)
         parts = [(rollout[torch.from_numpy(rows)], temperature) for rows in self._shares(len(rollout))]
-        return torch.cat(self._sides.samplers.each("rescore", parts))
+        return torch.cat(self._sides.samplers.each("logprobs", parts))
 
     def _shares(self, count: int) -> list[Any]:
         return np.array_split(np.arange(count), min(count, len(self._sides.samplers)))
@@ -132,8 +133,8 @@ class RemoteLearner:
         self.sides.turn(sampling=False)
         return self.sides.learners.all("learner", method, *arguments)[0]
 
-    def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:
-        return self._call("score", rollout, replay)
+    def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
+        return self._call("logprobs", rollout, replay)
 
     def base_logp(self, rollout: Rollout) -> Tensor:
         return self._call("base_logp", rollout)

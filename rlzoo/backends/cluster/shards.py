@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlzoo.errors import UserError
-from rlzoo.runs.folder import load_tensors, save_tensors
+from rlzoo.files.tensors import load_tensors, save_tensors
 
 if TYPE_CHECKING:
     from rlzoo.backends.cluster.workers import Workers

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from rlzoo.backends.cluster.connection import inherited
 from rlzoo.backends.cluster.host import Host
 from rlzoo.backends.cluster.plan import Slot
-from rlzoo.engine.settings import Workload
+from rlzoo.config.run import Workload
 from rlzoo.errors import UserError, WorkerError, first_line
 
 TRACEBACK = "worker-error.txt"

@@ -9,14 +9,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from rlzoo.backends.embedded.loading import Loaded
-from rlzoo.backends.embedded.logprobs import token_scores
-from rlzoo.backends.embedded.model import Weights
+from rlzoo.config.run import OptimiserSettings, RolloutSettings
 from rlzoo.engine.batches import micro_batches, wanted_ids, whole_batch, with_logp
+from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.engine.protocols import NamedTensors
-from rlzoo.engine.rollout import Experience, Rollout, Scores
-from rlzoo.engine.settings import OptimiserSettings, RolloutSettings
 from rlzoo.errors import UserError
+from rlzoo.models.load_model import Loaded
+from rlzoo.models.logprobs import token_logprobs
+from rlzoo.models.model import Weights
+from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
 
@@ -56,14 +57,14 @@ class EmbeddedLearner:
             [self._flat], optimiser.learning_rate, optimiser.betas, weight_decay=optimiser.weight_decay, fused=True
         )
 
-    def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:
-        return self._score(self.current, rollout, replay, entropy=True)
+    def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
+        return self._logprobs(self.current, rollout, replay, entropy=True)
 
     def base_logp(self, rollout: Rollout) -> Tensor:
-        return self._score(self._base, rollout, None, entropy=False).logp
+        return self._logprobs(self._base, rollout, None, entropy=False).logp
 
     @torch.no_grad()
-    def _score(self, weights: Weights, rollout: Rollout, replay: Tensor | None, entropy: bool) -> Scores:
+    def _logprobs(self, weights: Weights, rollout: Rollout, replay: Tensor | None, entropy: bool) -> LogProbs:
         home, rollout = rollout.ids.device, rollout.to(self._device)
         logp, entropies = (torch.zeros_like(rollout.logp) for _ in range(2))
         routes = []
@@ -71,11 +72,11 @@ class EmbeddedLearner:
             part = rollout[rows]
             hidden, used = self._model.forward(weights, part, None if replay is None else replay[rows].to(self._device))
             wanted = part.tokens.masked_select(part.mask)[:, None]
-            scores = token_scores(self._model, weights, hidden, wanted, self._sampling.temperature, entropy)
-            logp[rows].masked_scatter_(part.mask, scores.logp)
-            entropies[rows].masked_scatter_(part.mask, scores.entropy)
+            read = token_logprobs(self._model, weights, hidden, wanted, self._sampling.temperature, entropy)
+            logp[rows].masked_scatter_(part.mask, read.logp)
+            entropies[rows].masked_scatter_(part.mask, read.entropy)
             routes += [] if used is None else [used.to(home)]
-        return Scores(logp.to(home), entropies.to(home), torch.cat(routes) if routes else None)
+        return LogProbs(logp.to(home), entropies.to(home), torch.cat(routes) if routes else None)
 
     def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         metrics = self.backward(experience, algorithm, seed)
@@ -97,7 +98,7 @@ class EmbeddedLearner:
             algorithm,
             seed,
             self._sampling.max_tokens,
-            lambda: self._score(self.current, rollout, replay, entropy=False).logp,
+            lambda: self._logprobs(self.current, rollout, replay, entropy=False).logp,
         )
         live = experience.mask.any(1)
         if self._skip and algorithm.may_skip_zero_advantage:
@@ -123,7 +124,7 @@ class EmbeddedLearner:
         """Put current log-probs into `rows`. The others keep stand-ins, and still count in divisors and metrics."""
         hidden = self._model.forward(self.current, part, replay).hidden
         row, column = part.mask.nonzero(as_tuple=True)
-        logp = token_scores(self._model, self.current, hidden, wanted_ids(part), self._sampling.temperature).logp
+        logp = token_logprobs(self._model, self.current, hidden, wanted_ids(part), self._sampling.temperature).logp
         return with_logp(batch, (rows[row], column), logp)
 
     def weights(self) -> NamedTensors:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlzoo.backends.embedded.loading import Loaded
-from rlzoo.backends.embedded.precision import round_weight
+from rlzoo.config.run import Track
 from rlzoo.engine.protocols import NamedTensors
-from rlzoo.engine.rollout import Request, Rollout
-from rlzoo.engine.settings import Track
+from rlzoo.models.load_model import Loaded
+from rlzoo.models.precision import round_weight
+from rlzoo.models.rollout import Request, Rollout
 
 
 class EmbeddedSampler:
@@ -47,7 +47,7 @@ class EmbeddedSampler:
         return Rollout.join([part.to("cpu") for part in parts])
 
     @torch.no_grad()
-    def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
+    def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
         weights = self._fixed | self._history[-1]
         prompts = [
             ids[:length] for ids, length in zip(rollout.ids.tolist(), rollout.prompt_lengths.tolist(), strict=True)

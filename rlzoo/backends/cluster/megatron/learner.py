@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlzoo.backends.cluster.megatron.parcels import Parcel, Scored, deal
+from rlzoo.backends.cluster.megatron.parcels import Parcel, RankLogProbs, deal
 from rlzoo.backends.cluster.remote import RemoteLearner
 from rlzoo.engine.batches import whole_batch
-from rlzoo.engine.rollout import Experience, Rollout, Scores
+from rlzoo.engine.experience import Experience, LogProbs
+from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
 
@@ -40,18 +41,18 @@ class MegatronLearner(RemoteLearner):
         answers = self.sides.learners.each(method, [(parcels[owner], *arguments) for owner in owners])
         return [(hands[owner], answer) for owner, answer in zip(owners, answers, strict=True)]
 
-    def _score(self, method: str, rollout: Rollout, replay: Tensor | None, with_routes: bool) -> Scores:
+    def _logprobs(self, method: str, rollout: Rollout, replay: Tensor | None, with_routes: bool) -> LogProbs:
         plain = replace(rollout, top_ids=None, top_logp=None)
-        answers: list[tuple[Hand, Scored]] = self._spread(method, plain, replay, None, with_routes)
+        answers: list[tuple[Hand, RankLogProbs]] = self._spread(method, plain, replay, None, with_routes)
         logp, entropy = torch.zeros_like(rollout.logp), torch.zeros_like(rollout.logp)
         for hand, scored in answers:
             for rows, values in zip(hand, scored.tokens, strict=False):
                 if rows is not None:
                     row, column = rollout.mask[rows].nonzero(as_tuple=True)
                     logp[rows[row], column], entropy[rows[row], column] = values
-        return Scores(logp, entropy, self._routes(rollout, answers) if answers[0][1].routes else None)
+        return LogProbs(logp, entropy, self._routes(rollout, answers) if answers[0][1].routes else None)
 
-    def _routes(self, rollout: Rollout, answers: list[tuple[Hand, Scored]]) -> Tensor:
+    def _routes(self, rollout: Rollout, answers: list[tuple[Hand, RankLogProbs]]) -> Tensor:
         example, width = answers[0][1].routes[0][1], rollout.ids.shape[1]
         layers = max(scored.first_layer + scored.routes[0][1].shape[2] for _, scored in answers)
         routes = example.new_zeros(len(rollout), width, layers, example.shape[3])
@@ -62,17 +63,19 @@ class MegatronLearner(RemoteLearner):
                     routes[rows, start : start + part.shape[1], first : first + part.shape[2]] = part
         return routes
 
-    def score(self, rollout: Rollout, replay: Tensor | None = None) -> Scores:
+    def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
         # Routes are gigabytes at real sizes, so they travel only where something reads them.
-        return self._score("score", rollout, replay, rollout.routes is not None or self.settings.engine.replay != "off")
+        return self._logprobs(
+            "logprobs", rollout, replay, rollout.routes is not None or self.settings.engine.replay != "off"
+        )
 
     def base_logp(self, rollout: Rollout) -> Tensor:
-        return self._score("score_start", rollout, None, False).logp
+        return self._logprobs("start_logprobs", rollout, None, False).logp
 
     def backward(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         rollout, replay, limit = experience.rollout, experience.replay, self.settings.rollout.max_tokens
         whole = whole_batch(
-            experience, algorithm, seed, limit, lambda: self._score("score", rollout, replay, False).logp
+            experience, algorithm, seed, limit, lambda: self._logprobs("logprobs", rollout, replay, False).logp
         )
         totals: dict[str, float] = defaultdict(float)
         for _, share in self._spread("backward", rollout, replay, whole, algorithm):

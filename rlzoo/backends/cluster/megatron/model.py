@@ -16,7 +16,7 @@ from megatron.core.transformer.transformer_block import TransformerBlockSubmodul
 from torch import Tensor, nn
 
 from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.engine.cluster_settings import MegatronSettings
+from rlzoo.config.cluster import MegatronSettings
 
 # megatron-core 0.16.1 reads this name even where Transformer Engine did not define it.
 vars(moe_utils).setdefault("te_general_gemm", None)

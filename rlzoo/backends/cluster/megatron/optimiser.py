@@ -8,7 +8,7 @@ from megatron.core.distributed import DistributedDataParallel, DistributedDataPa
 from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from torch import Tensor
 
-from rlzoo.engine.settings import OptimiserSettings
+from rlzoo.config.run import OptimiserSettings
 
 
 class Optimiser:

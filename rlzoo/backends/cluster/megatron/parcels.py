@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlzoo.engine.batches import micro_batches
-from rlzoo.engine.rollout import Rollout
+from rlzoo.models.rollout import Rollout
 from rlzoo.objective.batch import Batch
 
 
@@ -28,7 +28,7 @@ class Parcel:
         return Parcel(self.rollout.to(device), None if self.replay is None else self.replay.to(device), batch)
 
 
-class Scored(NamedTuple):
+class RankLogProbs(NamedTuple):
     """What one rank knows of each of its micro-batches."""
 
     tokens: list[tuple[Tensor, Tensor]]

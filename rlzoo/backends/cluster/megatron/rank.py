@@ -18,16 +18,16 @@ from rlzoo.backends.cluster.architecture import Architecture, parameter_shapes
 from rlzoo.backends.cluster.megatron import weights
 from rlzoo.backends.cluster.megatron.model import build
 from rlzoo.backends.cluster.megatron.optimiser import Optimiser
-from rlzoo.backends.cluster.megatron.parcels import Parcel, Scored
+from rlzoo.backends.cluster.megatron.parcels import Parcel, RankLogProbs
 from rlzoo.backends.cluster.megatron.routes import RouteTap
-from rlzoo.backends.cluster.megatron.vocabulary import sharded_scores
+from rlzoo.backends.cluster.megatron.vocabulary import sharded_logprobs
 from rlzoo.backends.cluster.shards import Stateful
 from rlzoo.backends.cluster.transfer import Entries, Sender, laid_out, size_of
-from rlzoo.backends.embedded.logprobs import TokenScores
-from rlzoo.backends.embedded.model import at_responses, route_dtype, used_inputs
+from rlzoo.config.run import RunSettings
 from rlzoo.engine.batches import wanted_ids, with_logp
-from rlzoo.engine.rollout import Rollout
-from rlzoo.engine.settings import RunSettings
+from rlzoo.models.logprobs import TokenLogProbs
+from rlzoo.models.model import at_responses, route_dtype, used_inputs
+from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 
 
@@ -103,7 +103,7 @@ class MegatronRank(Sender, Stateful):
             if routes is not None and self._taps:
                 chosen = torch.stack([tap.chosen.view(share, len(ids), -1) for tap in self._taps], 2).transpose(0, 1)
                 routes.append((positions.start, chosen.to("cpu", route_dtype(self._model.experts))))
-            return hidden, lambda hidden, **_: finish(parcel, self._scores(parcel.rollout, hidden))
+            return hidden, lambda hidden, **_: finish(parcel, self._logprobs(parcel.rollout, hidden))
 
         with torch.set_grad_enabled(train):
             get_forward_backward_func()(
@@ -127,28 +127,28 @@ class MegatronRank(Sender, Stateful):
                 # Megatron lists tokens by position first.
                 tap.forced = given.where((wanted < inputs[:, None])[..., None], -1).transpose(0, 1).flatten(0, 1)
 
-    def _scores(self, rollout: Rollout, hidden: Tensor) -> TokenScores:
+    def _logprobs(self, rollout: Rollout, hidden: Tensor) -> TokenLogProbs:
         if self.body.config.sequence_parallel:
             hidden = tensor_parallel.gather_from_sequence_parallel_region(hidden)
         rows = at_responses(rollout, hidden.transpose(0, 1), None).hidden
-        return sharded_scores(self.body.head, rows, wanted_ids(rollout), self._settings.rollout.temperature)
+        return sharded_logprobs(self.body.head, rows, wanted_ids(rollout), self._settings.rollout.temperature)
 
-    def score(self, parcels: Sequence[Parcel], with_routes: bool) -> Scored:
-        scored = Scored([], [], self.position.first_layer)
+    def logprobs(self, parcels: Sequence[Parcel], with_routes: bool) -> RankLogProbs:
+        scored = RankLogProbs([], [], self.position.first_layer)
 
-        def keep(_: Parcel, scores: TokenScores) -> None:
+        def keep(_: Parcel, read: TokenLogProbs) -> None:
             if self.position.tensor_rank == 0:
-                scored.tokens.append((scores.logp[:, 0].cpu(), scores.entropy.cpu()))
+                scored.tokens.append((read.logp[:, 0].cpu(), read.entropy.cpu()))
 
         self._run(parcels, keep, train=False, routes=scored.routes if with_routes else None)
         return scored
 
     @torch.no_grad()
-    def score_start(self, parcels: Sequence[Parcel], with_routes: bool) -> Scored:
+    def start_logprobs(self, parcels: Sequence[Parcel], with_routes: bool) -> RankLogProbs:
         """The start weights wait in host memory, and change places with the current ones."""
         current = [parameter.to("cpu", copy=True) for parameter in self.body.parameters()]
         self._place(self._start)
-        scored = self.score(parcels, with_routes)
+        scored = self.logprobs(parcels, with_routes)
         self._place(current)
         return scored
 
@@ -163,11 +163,11 @@ class MegatronRank(Sender, Stateful):
         self._run(parcels, partial(self._loss, algorithm, totals), train=True, routes=None)
         return dict(totals) if self.position.tensor_rank == 0 else {}
 
-    def _loss(self, algorithm: Algorithm, totals: dict[str, float], parcel: Parcel, scores: TokenScores) -> Any:
+    def _loss(self, algorithm: Algorithm, totals: dict[str, float], parcel: Parcel, read: TokenLogProbs) -> Any:
         # A filler, or a loss without gradient, must still join the other ranks' backward pass.
-        loss = 0 * scores.logp.sum()
+        loss = 0 * read.logp.sum()
         if parcel.batch is not None:
-            out = algorithm.loss(with_logp(parcel.batch, parcel.rollout.mask.nonzero(as_tuple=True), scores.logp))
+            out = algorithm.loss(with_logp(parcel.batch, parcel.rollout.mask.nonzero(as_tuple=True), read.logp))
             loss = loss + out.loss
             for name, value in (out.metrics | {"loss": out.loss.item()}).items():
                 totals[name] += value

@@ -6,10 +6,10 @@ from megatron.core import parallel_state
 from megatron.core.tensor_parallel import reduce_from_tensor_model_parallel_region as summed
 from torch import Tensor
 
-from rlzoo.backends.embedded.logprobs import TokenScores, in_chunks
+from rlzoo.models.logprobs import TokenLogProbs, in_chunks
 
 
-def sharded_scores(head: Tensor, hidden: Tensor, wanted: Tensor, temperature: float) -> TokenScores:
+def sharded_logprobs(head: Tensor, hidden: Tensor, wanted: Tensor, temperature: float) -> TokenLogProbs:
     group = parallel_state.get_tensor_model_parallel_group()
 
     def score(rows: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,9 +13,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.backends.embedded.qwen3_files import copy_companions, per_expert
 from rlzoo.errors import UserError
-from rlzoo.runs.folder import disk_errors
+from rlzoo.files.tensors import disk_errors
+from rlzoo.models.qwen3_files import copy_companions, per_expert
 
 # Transformer Engine folds a norm into the projection that follows it, which gives it a second name.
 _WHOLE = {

@@ -8,8 +8,8 @@ from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
 from rlzoo.backends.cluster.transfer import Address, Entries, Receiver
-from rlzoo.backends.embedded.precision import round_weight
 from rlzoo.errors import UserError
+from rlzoo.models.precision import round_weight
 
 
 class WeightLoader:

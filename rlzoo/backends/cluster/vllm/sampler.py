@@ -12,10 +12,10 @@ from torch import Tensor
 
 from rlzoo.backends.cluster.architecture import Architecture, parameter_shapes
 from rlzoo.backends.cluster.transfer import Address, Entries
-from rlzoo.backends.embedded.model import route_dtype
-from rlzoo.engine.rollout import Request, Rollout
-from rlzoo.engine.settings import RunSettings
+from rlzoo.config.run import RunSettings
 from rlzoo.errors import UserError
+from rlzoo.models.model import route_dtype
+from rlzoo.models.rollout import Request, Rollout
 
 _DTYPES = {"exact": "float32", "bf16": "bfloat16", "fp16": "float16", "fp8": "bfloat16"}
 _ENVIRONMENT = {
@@ -100,7 +100,7 @@ class VllmSampler:
             routes[row, :inputs] = torch.tensor(outputs[row].routed_experts.astype("int16"))
         return routes
 
-    def rescore(self, rollout: Rollout, temperature: float) -> Tensor:
+    def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
         if temperature != 1:
             raise ValueError("vLLM scores given text at temperature 1 only.")
         starts, ends = rollout.prompt_lengths.tolist(), (rollout.prompt_lengths + rollout.lengths).tolist()

@@ -1,0 +1,127 @@
+"""A verdict on any run: what happened, when, what moved first and what to try."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from rlzoo.analysis.collapse import Collapse
+from rlzoo.analysis.early_warning import Episode, episodes
+from rlzoo.analysis.scores import RunScores, score_run
+from rlzoo.config.references import References
+from rlzoo.runs.history import History
+
+Verdict = Literal["healthy", "warning", "collapsed", "not-learning", "too-short"]
+
+FEWEST_POINTS, FLOOR_BAND, FLAT_WITHIN = 10, 0.1, 0.03
+_WARNING_SIGNALS = ("mismatch", "entropy", "reward", "accuracy")
+_ADVICE = {
+    (
+        "mismatch",
+        "rose",
+    ): "The sampler and the learner drifted apart. Add an importance correction (tis, icepop or mis), "
+    "sample in higher precision or with fresher weights, and on a mixture of experts replay the routes (r3).",
+    ("entropy", "rose"): "Entropy surged. Lower the learning rate or the upper clip, drop any entropy bonus, "
+    "and read the responses from the onset on.",
+    (
+        "entropy",
+        "fell",
+    ): "Entropy is running out. Raise the upper clip (dapo), try clip-cov or kl-cov, or use harder problems.",
+    ("grad_norm", "rose"): "Gradients grew. Lower the learning rate or take larger batches.",
+    ("length", "fell"): "Responses shrank. Check whether a length or KL penalty makes a short wrong answer pay best.",
+}
+_ADVICE_FOR = {
+    "collapsed": "Resume from a checkpoint before the onset, with a lower learning rate or fewer updates a step.",
+    "not-learning": "Check that the grader accepts the format that the prompt asks for, and that the problems are "
+    "easy enough for some responses in a group to be right.",
+    "too-short": f"Diagnose it again once it has logged {FEWEST_POINTS} points.",
+    "warning": "Keep a checkpoint from before the onset.",
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    history: History
+    scores: RunScores
+    verdict: Verdict
+    reason: str
+    onset_step: float | None = None
+    moves: tuple[Episode, ...] = ()
+    """The abnormal moves behind the verdict, earliest first."""
+
+    @property
+    def first_signals(self) -> list[str]:
+        """Several, where they moved at the same logged step."""
+        return [each.signal for each in self.moves if each.onset == self.moves[0].onset]
+
+    def advice(self) -> list[str]:
+        advice = [_ADVICE.get((each.signal, each.direction)) for each in self.moves] + [_ADVICE_FOR.get(self.verdict)]
+        if self.history.mismatch_metric is None and self.verdict in ("collapsed", "warning"):
+            advice.append(
+                "Log the gap between the sampler's and the learner's log-probs: rlzoo.discrepancy computes it."
+            )
+        return [each for each in dict.fromkeys(advice) if each]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.history.name,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "onset_step": None if self.onset_step is None else round(self.onset_step),
+            "collapse_step": round(self.scores.collapse.step) if self.scores.collapse else None,
+            "first_signals": self.first_signals,
+            "moves": [asdict(each) for each in self.moves],
+            "mismatch_metric": self.history.mismatch_metric,
+            "growth": self.scores.growth,
+            "growth_unit": "per 100 updates" if self.history.updates_per_step else "per 100 logged steps",
+            "entropy_stability": self.scores.entropy_stability,
+            "accuracy": self.scores.accuracy,
+            "points": {
+                signal: len(series) for signal, series in self.history.signals.items() if signal in _WARNING_SIGNALS
+            },
+            "advice": self.advice(),
+            "notes": list(self.history.notes),
+        }
+
+
+def diagnose(history: History) -> Diagnosis:
+    # An alarm that stops and rings again before the signal has calmed is still the same move.
+    merged: dict[tuple[str, str, float], Episode] = {}
+    for each in episodes(history):
+        key = (each.signal, each.direction, each.onset)
+        merged[key] = replace(merged.get(key, each), last=each.last)
+    scores, moves = score_run(history), list(merged.values())
+    judged = [signal for signal in _WARNING_SIGNALS if len(history[signal])]
+    points = max((len(history[signal]) for signal in judged), default=0)
+    if scores.collapse and (points >= FEWEST_POINTS or history.non_finite_step is not None):
+        leading = _leading_to(scores.collapse, moves)
+        onset = min([scores.collapse.step, *(each.onset for each in leading)])
+        return Diagnosis(history, scores, "collapsed", scores.collapse.reason, onset, leading)
+    if points < FEWEST_POINTS:
+        return Diagnosis(history, scores, "too-short", f"only {points} points were logged")
+    if reason := _not_learning(history, scores):
+        return Diagnosis(history, scores, "not-learning", reason, None, tuple(moves))
+    if first := next((each for each in moves if each.signal in _WARNING_SIGNALS), None):
+        reason = f"{first.signal} {first.direction} abnormally, without a collapse"
+        return Diagnosis(history, scores, "warning", reason, first.onset, tuple(moves))
+    return Diagnosis(history, scores, "healthy", f"no abnormal move in {', '.join(judged)}")
+
+
+def _leading_to(collapse: Collapse, moves: list[Episode]) -> tuple[Episode, ...]:
+    """Moves that the run never recovered from."""
+    return tuple(each for each in moves if each.last >= collapse.step)
+
+
+def _not_learning(history: History, scores: RunScores) -> str | None:
+    if history.start_accuracy is not None and len(history["accuracy"]) > 1:
+        learnt = scores.learnt(References(learning_margin=history.learning_margin))
+        return None if learnt else "held-out accuracy ends no clear margin above its start"
+    outcome = history["reward"] or history["accuracy"]
+    if not len(outcome):
+        return None
+    levels = outcome.smoothed().values
+    # Rewards run from 0 or from -1. A constant at or under 0 is a floor on any scale.
+    near_floor = levels.max() <= -1 + 2 * FLOOR_BAND or (
+        levels.min() >= -FLAT_WITHIN and levels.max() <= FLOOR_BAND + 1e-9
+    )
+    constant = levels.max() <= 0 and outcome.noise == 0
+    flat = levels.max() - levels[0] <= max(FLAT_WITHIN, 3 * outcome.noise / outcome.window**0.5)
+    return "the reward never leaves its floor" if (near_floor and flat) or constant else None

@@ -1,0 +1,182 @@
+"""From stored runs to ranked tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rlzoo.analysis.intervals import Estimate, distinct_pairs, over_seeds
+from rlzoo.analysis.scores import RunScores, score_run
+from rlzoo.config.base import flatten
+from rlzoo.config.run import Track
+from rlzoo.errors import UserError
+from rlzoo.files.writing import to_json
+from rlzoo.runs.history import History
+from rlzoo.runs.record import Record
+from rlzoo.runs.results import compact, find_runs
+from rlzoo.runs.stored import StoredRun
+
+FORMAT = 1
+_SHARES = ("entropy_stability", "accuracy", "start_accuracy", "second_accuracy")
+
+
+@dataclass(eq=False)
+class Row:
+    record: Record
+    label: str
+    runs: dict[int, StoredRun] = field(default_factory=dict)
+    """The complete runs, by seed."""
+    rank: int | None = None
+    unranked_because: str | None = None
+    tied_with: list[str] = field(default_factory=list)
+
+    @cached_property
+    def histories(self) -> list[History]:
+        return [self.runs[seed].history() for seed in sorted(self.runs)]
+
+    @cached_property
+    def scores(self) -> list[RunScores]:
+        return [score_run(history) for history in self.histories]
+
+    @property
+    def collapsed(self) -> int:
+        return sum(each.collapse is not None for each in self.scores)
+
+    @property
+    def combined(self) -> list[float]:
+        return [each.combined(self.record.suite.scoring) for each in self.scores]
+
+    def estimate(self, score: str) -> Estimate:
+        if score == "score":
+            return over_seeds(self.combined, (0, 1))
+        values = [getattr(each, score) for each in self.scores]
+        return over_seeds(values, (0, 1)) if score in _SHARES else over_seeds(values)
+
+    def shares(self) -> dict[str, float]:
+        """The mean share of tokens that each clip, mask or weight acted on."""
+        names = sorted({name for history in self.histories for name in history.signals if name.endswith("_fraction")})
+        means = {
+            name: [history[name].values.mean() for history in self.histories if len(history[name])] for name in names
+        }
+        return {name: fmean(values) for name, values in means.items() if values}
+
+    def as_dict(self) -> dict[str, Any]:
+        scores = ("score", "growth", "probe_growth", "mismatch_peak", "mismatch_final", *_SHARES)
+        return {
+            "algorithm": self.record.algorithm.name,
+            "rank": self.rank,
+            "unranked_because": self.unranked_because,
+            "tied_with": self.tied_with,
+            "seeds": len(self.runs),
+            "collapsed": self.collapsed,
+            **{score: self.estimate(score).as_dict() for score in scores},
+            "shares": {name: round(share, 7) for name, share in self.shares().items()},
+            "settings": self.record.algorithm.settings,
+            "source_sha256": self.record.hashes.algorithm,
+            "command": self.record.command(sorted(self.runs)),
+        }
+
+
+@dataclass
+class Board:
+    """One table: a track, under one set of conditions."""
+
+    title: str
+    record: Record
+    seeds: list[int]
+    rows: list[Row]
+
+    def describe(self) -> dict[str, Any]:
+        record = self.record
+        return {
+            "suite": record.suite.name,
+            "suite_version": record.suite.version,
+            "modified": list(record.suite.changes),
+            "test_set": record.test_set,
+            "second_test_set": record.second_test_set,
+            "seeds": self.seeds,
+            "conditions": record.conditions(),
+        }
+
+
+def read_boards(folders: Iterable[Path]) -> list[Board]:
+    boards = build_boards(run for folder in folders for run in find_runs(folder))
+    if not any(board.seeds for board in boards):
+        raise UserError("None of these runs has finished. Resume them with the command that started them.")
+    return boards
+
+
+def build_boards(runs: Iterable[StoredRun]) -> list[Board]:
+    groups: dict[tuple[str, str], list[StoredRun]] = defaultdict(list)
+    for run in runs:
+        groups[run.record.track, to_json(run.record.conditions())].append(run)
+    boards: list[Board] = []
+    # Where conditions differ within a track, the largest table keeps the track's plain name.
+    for (track, _), members in sorted(groups.items(), key=lambda item: (item[0][0], -len(item[1]), item[0][1])):
+        first = next((board for board in boards if board.title == track), None)
+        title = f"{track} ({_contrast(first.record, members[0].record)})" if first else track
+        seeds = sorted({run.record.settings.seed for run in members if run.is_complete})
+        boards.append(Board(title, members[0].record, seeds, _ranked(_rows(members), seeds)))
+    # The control comes last.
+    return sorted(boards, key=lambda board: board.record.settings.sampler == Track())
+
+
+def as_json(boards: Sequence[Board]) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "tracks": {board.title: [row.as_dict() for row in board.rows] for board in boards},
+        "about": {board.title: board.describe() for board in boards},
+    }
+
+
+def _contrast(usual: Record, other: Record) -> str:
+    before = flatten(usual.conditions())
+    return ", ".join(f"{key}={value}" for key, value in flatten(other.conditions()).items() if before.get(key) != value)
+
+
+def _rows(runs: list[StoredRun]) -> list[Row]:
+    rows: dict[tuple[str, str], Row] = {}
+    for run in sorted(
+        runs, key=lambda run: (run.record.algorithm.name, to_json(run.record.entry()), run.record.settings.seed)
+    ):
+        name, seed = run.record.algorithm.name, run.record.settings.seed
+        key = (name, to_json(run.record.entry()))
+        if key not in rows:
+            namesakes = sum(other == name for other, _ in rows)
+            rows[key] = Row(run.record, f"{name} (version {namesakes + 1})" if namesakes else name)
+        kept = rows[key].runs.setdefault(seed, run) if run.is_complete else run
+        if kept is not run and compact(kept).metrics != compact(run).metrics:
+            raise UserError(
+                f"Two runs of {name} on {run.record.track} have seed {seed} but different results. "
+                "Leave one of their folders out."
+            )
+    return list(rows.values())
+
+
+def _ranked(rows: list[Row], seeds: list[int]) -> list[Row]:
+    for row in rows:
+        if missing := [seed for seed in seeds if seed not in row.runs]:
+            row.unranked_because = f"no finished run for seed {', '.join(map(str, missing))}"
+        elif not row.runs:
+            row.unranked_because = "no finished run"
+        elif all(each.start_accuracy is None for each in row.scores):
+            row.unranked_because = "accuracy was not measured"
+        elif 2 * sum(each.learnt(row.record.suite.scoring) for each in row.scores) < len(row.runs):
+            row.unranked_because = "not learning"
+    rows.sort(key=lambda row: (row.unranked_because is not None, row.collapsed, -fmean(row.combined or [0]), row.label))
+    ranked = [row for row in rows if row.unranked_because is None]
+    distinct = distinct_pairs({row: row.combined for row in ranked})
+
+    def tied(one: Row, other: Row) -> bool:
+        return one.collapsed == other.collapsed and frozenset((one, other)) not in distinct
+
+    leader = None
+    for place, row in enumerate(ranked, 1):
+        if leader is None or not tied(leader, row):
+            leader, row.rank = row, place
+        row.rank = leader.rank
+        row.tied_with = [other.label for other in ranked if other is not row and tied(row, other)]
+    return rows

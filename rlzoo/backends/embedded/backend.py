@@ -1,0 +1,33 @@
+"""Puts the embedded sampler and learner together."""
+
+from dataclasses import replace
+
+from rlzoo.backends.embedded.learner import EmbeddedLearner
+from rlzoo.backends.embedded.sampler import EmbeddedSampler
+from rlzoo.config.run import RunSettings, Track
+from rlzoo.engine.protocols import Backend
+from rlzoo.errors import UserError
+from rlzoo.models.load_model import Loaded
+
+
+def embedded_learner(loaded: Loaded, settings: RunSettings) -> EmbeddedLearner:
+    engine = settings.engine
+    if engine.replay != "off" and not loaded.model.experts:
+        raise UserError(
+            f"Routing replay needs a mixture of experts, but {settings.model.source} is dense, or routes in a way "
+            "that rlzoo cannot read. Set engine.replay to off."
+        )
+    return EmbeddedLearner(
+        loaded, settings.optimiser, settings.rollout, settings.model.trainable, engine.micro_batch_tokens
+    )
+
+
+def embedded_backend(loaded: Loaded, settings: RunSettings) -> Backend:
+    engine, learner = settings.engine, embedded_learner(loaded, settings)
+    synced = [name for name, _ in learner.weights()]
+    return Backend(
+        sampler=EmbeddedSampler(loaded, settings.sampler, synced, engine.decode_tokens),
+        learner=learner,
+        evaluator=EmbeddedSampler(replace(loaded, weights=learner.current), Track(), (), engine.decode_tokens),
+        implementation=loaded.model.kind,
+    )

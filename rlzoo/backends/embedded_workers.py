@@ -1,0 +1,85 @@
+"""The embedded sampler and learner as workers, to pair with Megatron or vLLM."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlzoo.backends.cluster.shards import Stateful
+from rlzoo.backends.cluster.transfer import Address, Entries, Receiver, Sender
+from rlzoo.backends.embedded.backend import embedded_learner
+from rlzoo.backends.embedded.sampler import EmbeddedSampler
+from rlzoo.config.run import RunSettings, Track
+from rlzoo.models.load_model import Loaded, load_model
+
+
+def _load(folder: Path, settings: RunSettings) -> Loaded:
+    torch.set_num_threads(settings.engine.thread_count)
+    return load_model(folder, settings.engine)
+
+
+class LearnerWorker(Sender, Stateful):
+    def __init__(self, folder: Path, settings: RunSettings) -> None:
+        loaded = _load(folder, settings)
+        self._learner = embedded_learner(loaded, settings)
+        self.device, self.dtype = loaded.device, torch.float32
+        self.shapes = {name: tuple(weight.shape) for name, weight in loaded.weights.items()}
+
+    def learner(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._learner, method)(*arguments)
+
+    def release(self) -> None:
+        torch.cuda.empty_cache()
+
+    def fill(self, tensors: dict[str, Tensor], bucket: Tensor) -> None:
+        for name, tensor in tensors.items():
+            tensor.copy_(self._learner.current[name])
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._learner.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._learner.load_state_dict(state)
+
+
+class SamplerWorker(Stateful):
+    def __init__(self, folder: Path, settings: RunSettings) -> None:
+        self._loaded = loaded = _load(folder, settings)
+        self._sampler, self._evaluator = (
+            EmbeddedSampler(loaded, track, list(loaded.weights), settings.engine.decode_tokens)
+            for track in (settings.sampler, Track())
+        )
+        self.generate, self.logprobs = self._sampler.generate, self._sampler.logprobs
+        self.evaluate = self._evaluator.generate
+        self._arrived: dict[str, Tensor] = {}
+
+    def open_buckets(self, addresses: list[Address]) -> None:
+        expected = {name: weight.shape for name, weight in self._loaded.weights.items()}
+        self._receiver = Receiver(addresses[0], expected, self._loaded.device)
+
+    def begin_sync(self, rounded: bool) -> None:
+        """Both forms are kept, so an unrounded sync is for the evaluator alone."""
+        self._takers = (self._evaluator, self._sampler) if rounded else (self._evaluator,)
+
+    def receive(self, entries: Entries) -> None:
+        self._arrived |= {name: weight.float() for name, weight in self._receiver.receive(entries).items()}
+
+    def finish_sync(self) -> None:
+        self._receiver.finish()
+        for taker in self._takers:
+            taker.sync(self._arrived.items())
+        self._arrived = {}
+
+    def sleep(self) -> None:
+        torch.cuda.empty_cache()
+
+    def wake(self) -> None:
+        """Its weights never left the GPU."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._sampler.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._sampler.load_state_dict(state)

@@ -1,0 +1,1 @@
+"""Settings and suites: plain data, with no torch."""

@@ -1,0 +1,24 @@
+"""A suite's fixed reference points. With them, a new entry never changes an old score."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from rlzoo.config.base import Settings
+
+
+class References(Settings):
+    growth_worst: float = Field(default=0.2, gt=0)
+    """The growth that scores 0. No growth scores 1."""
+    accuracy_worst: float = Field(default=0.0, ge=0)
+    """The accuracy that scores 0."""
+    accuracy_best: float = Field(default=1.0, le=1)
+    """The accuracy that scores 1."""
+    learning_margin: float = Field(default=0.05, ge=0)
+    """How far above its start accuracy must end for a run to have learnt."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.accuracy_worst >= self.accuracy_best:
+            raise ValueError("accuracy_worst must be under accuracy_best")
+        return self

@@ -1,0 +1,153 @@
+"""The settings of a run's engine. A suite file has a table for each class."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from rlzoo.config.base import Settings
+from rlzoo.config.cluster import ClusterSettings, MegatronSettings, VllmSettings
+from rlzoo.config.task import TaskSettings
+from rlzoo.errors import unknown
+from rlzoo.machine import cores
+
+NUMBER_FORMATS = ("exact", "bf16", "fp16", "fp8", *(f"int{bits}" for bits in range(2, 17)))
+
+
+def _number_format(name: str) -> str:
+    if name.lower() not in NUMBER_FORMATS:
+        raise unknown("number format", name, NUMBER_FORMATS)
+    return name.lower()
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name.lower()):
+        raise unknown("device", name, ("auto", "cpu", "cuda", "cuda:N"))
+    return name.lower()
+
+
+NumberFormat = Annotated[str, AfterValidator(_number_format)]
+
+
+class ModelSettings(Settings):
+    source: str = "start"
+    """`start` for the embedded checkpoint, or a Hugging Face id or folder."""
+    trainable: tuple[str, ...] = ("*",)
+    """Glob patterns of the weights to train; the rest stay frozen."""
+
+
+class RolloutSettings(Settings):
+    prompts: int = Field(default=16, ge=1)
+    """Prompts in a step."""
+    group_size: int = Field(default=8, ge=1)
+    """Responses to each prompt."""
+    max_tokens: int = Field(default=40, ge=1)
+    """The generation limit."""
+    temperature: float = Field(default=1.0, gt=0)
+    """Used by the sampler and the learner alike."""
+    max_rounds: int = Field(default=10, ge=1)
+    """Rounds of sampling in a step, for an algorithm that drops groups."""
+
+
+class OptimiserSettings(Settings):
+    learning_rate: float = Field(default=5e-4, ge=0)
+    """AdamW's, held constant after the warm-up."""
+    warmup_updates: int = Field(default=0, ge=0)
+    """Updates over which the rate rises linearly from 0."""
+    updates: int = Field(default=4, ge=1)
+    """Updates in a step, on disjoint mini-batches."""
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
+    """AdamW's."""
+    weight_decay: float = Field(default=0.0, ge=0)
+    """AdamW's."""
+    max_grad_norm: float = Field(default=1.0, gt=0)
+    """Larger gradients are scaled down to this norm."""
+
+    def rate_after(self, updates: int) -> float:
+        return self.learning_rate * min(1.0, (updates + 1) / (self.warmup_updates + 1))
+
+
+class EvaluationSettings(Settings):
+    every: int = Field(default=25, ge=0)
+    """Steps between measurements of held-out accuracy; 0 turns them off."""
+    problems: int = Field(default=256, ge=1)
+    """Most test problems to use."""
+    samples: int = Field(default=2, ge=1)
+    """The k of avg@k."""
+    probes: int = Field(default=128, ge=0)
+    """Fixed sequences on which the discrepancy is measured too."""
+
+
+class EngineSettings(Settings):
+    sampler: Literal["embedded", "vllm"] = "embedded"
+    """`embedded` or `vllm`."""
+    learner: Literal["embedded", "megatron"] = "embedded"
+    """`embedded` or `megatron`."""
+    replay: Literal["off", "r2", "r3"] = "off"
+    """Routing replay: the learner's old routes (r2) or the sampler's (r3)."""
+    device: Annotated[str, AfterValidator(_device)] = "auto"
+    """`auto` takes CUDA when there is one."""
+    threads: int = Field(default=1, ge=0)
+    """CPU threads of one run; 0 takes every core."""
+    compiled: bool = True
+    """Use the compiled kernel where the model fits it and a C++ compiler exists."""
+    micro_batch_tokens: int = Field(default=8192, ge=1)
+    """Token budget of one pass of the learner, padding included."""
+    decode_tokens: int = Field(default=65536, ge=1)
+    """Token budget of the sampler's key-value cache."""
+    checkpoint_seconds: float = Field(default=30.0, ge=0)
+    """Least time between checkpoints."""
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or cores()
+
+    @property
+    def on_cluster(self) -> bool:
+        return (self.sampler, self.learner) != ("embedded", "embedded")
+
+    @property
+    def unused_tables(self) -> set[str]:
+        used = {self.sampler, self.learner, "cluster"} if self.on_cluster else set()
+        return {"cluster", "vllm", "megatron"} - used
+
+
+class Track(Settings):
+    """How the sampler differs from the learner."""
+
+    weights: NumberFormat = "exact"
+    """The format of the sampler's projection weights."""
+    activations: NumberFormat = "exact"
+    """The format of those projections' inputs."""
+    lag: int = Field(default=0, ge=0)
+    """The sampler's weights are this many steps old."""
+
+
+class Workload(Settings):
+    """What a suite fixes for all of its runs."""
+
+    steps: int = Field(default=100, ge=1)
+    """Rollout steps in a run."""
+    model: ModelSettings = ModelSettings()
+    task: TaskSettings = TaskSettings()
+    rollout: RolloutSettings = RolloutSettings()
+    optimiser: OptimiserSettings = OptimiserSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    engine: EngineSettings = EngineSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    vllm: VllmSettings = VllmSettings()
+    megatron: MegatronSettings = MegatronSettings()
+
+    @model_validator(mode="after")
+    def _every_update_has_data(self) -> Self:
+        responses = self.rollout.prompts * self.rollout.group_size
+        if self.optimiser.updates > responses:
+            raise ValueError(
+                f"optimiser.updates is {self.optimiser.updates}, but a step has only {responses} responses"
+            )
+        return self
+
+
+class RunSettings(Workload):
+    sampler: Track = Track()
+    seed: int = 0

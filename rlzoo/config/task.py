@@ -1,0 +1,28 @@
+"""The settings that choose a run's problems and its reward."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from rlzoo.config.base import Settings
+
+KNOWN = {  # hub id, configuration, what a results table calls it
+    "dapo-math-17k": ("BytedTsinghua-SIA/DAPO-Math-17k", None, "DAPO-Math-17k"),
+    "aime24": ("HuggingFaceH4/aime_2024", None, "AIME24"),
+    "aime25": ("math-ai/aime25", None, "AIME25"),
+    "gsm8k": ("openai/gsm8k", "main", "GSM8K"),
+}
+
+
+class TaskSettings(Settings):
+    outside_identity: ClassVar[set[str]] = {"data", "test", "second_test"}
+    """Files count in a run's identity by the task's fingerprint, not by their paths."""
+
+    data: str = "wordy"
+    """`wordy`, a known data set, a hub id or a problem file."""
+    test: str | None = None
+    """The test problems. Without it, a tenth of `data` is held out."""
+    second_test: str | None = None
+    """More test problems, whose accuracy gets a column of its own and is not ranked."""
+    max_prompt_tokens: int = Field(default=1024, ge=1)
+    """Longer prompts are counted and left out."""

@@ -1,0 +1,1 @@
+"""The zoo and its measurements inside other trainers."""

@@ -1,0 +1,175 @@
+"""Qwen3-MoE through the compiled kernel. At this size, PyTorch spends most of its time between operations."""
+
+import ctypes
+import weakref
+from ctypes import c_float, c_int32, c_int64, c_void_p
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlzoo.models.model import Forward, Weights
+from rlzoo.models.precision import grid, wide
+from rlzoo.models.qwen3_files import Qwen3MoeConfig, parameter_shapes
+from rlzoo.models.qwen3_moe import Qwen3Moe, rotary_angles
+from rlzoo.models.rollout import Request, Rollout, pad_right
+from rlzoo.seeding import uniforms
+
+# The kernel holds a whole attention matrix, so longer sequences take the PyTorch path.
+_MAX_POSITIONS = 512
+
+
+def fits_kernel(config: Qwen3MoeConfig) -> bool:
+    sizes = (config.hidden_size, config.moe_intermediate_size, config.num_experts, config.head_dim // 2)
+    small = max(sizes) <= 256 and config.vocab_size <= 4096
+    return small and all(size % 16 == 0 for size in (*sizes, config.vocab_size))
+
+
+def _pointers(names: str) -> list[tuple[str, Any]]:
+    return [(name, c_void_p) for name in names.split()]
+
+
+class _Format(ctypes.Structure):
+    _fields_ = (("mantissa_bits", c_int32), ("min_exponent", c_int32), ("largest", c_float))
+
+
+class _Sequences(ctypes.Structure):
+    _fields_ = (("count", c_int64), ("width", c_int64), *_pointers("ids prompt_lengths lengths angles replay routes"))
+
+
+class _Generation(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int64) for name in ("count", "width", "group_size", "max_tokens")),
+        *_pointers("ids prompt_lengths lengths uniforms stops angles logp all_logp routes"),
+        ("temperature", c_float),
+        ("narrow", _Format),
+        ("wide", _Format),
+    )
+
+
+def _address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> c_void_p:
+    if tensor is not None and not (tensor.dtype == dtype and tensor.is_contiguous() and tensor.is_cpu):
+        raise TypeError(f"The kernel needs a contiguous {dtype} tensor on the CPU, not {tensor.dtype}.")
+    return c_void_p(None if tensor is None else tensor.data_ptr())
+
+
+def _require_range(values: Tensor, limit: int, what: str) -> None:
+    # The kernel indexes memory by these.
+    low, high = values.aminmax()
+    if int(low) < 0 or int(high) >= limit:
+        raise ValueError(f"{what} must lie in [0, {limit}), but range from {int(low)} to {int(high)}.")
+
+
+@lru_cache(maxsize=8)
+def _angles(config: Qwen3MoeConfig) -> Tensor:
+    return rotary_angles(config, torch.arange(_MAX_POSITIONS))
+
+
+class _Tape:
+    """The activations of one forward pass, in the kernel's memory."""
+
+    def __init__(self, kernel: ctypes.CDLL) -> None:
+        kernel.new_tape.restype = c_void_p
+        self.handle = c_void_p(kernel.new_tape())
+        weakref.finalize(self, kernel.free_tape, self.handle)
+
+
+class NativeQwen3Moe(Qwen3Moe):
+    kind = "compiled"
+
+    def __init__(self, config: Qwen3MoeConfig, kernel: ctypes.CDLL, source: Path | None = None) -> None:
+        super().__init__(config, source)
+        self._kernel, self._shapes = kernel, parameter_shapes(config)
+        self._spare_tapes: list[_Tape] = []
+
+    def forward(self, weights: Weights, rollout: Rollout, replay: Tensor | None) -> Forward:
+        count, width = rollout.ids.shape
+        if width > _MAX_POSITIONS:
+            return super().forward(weights, rollout, replay)
+        routes = self._empty_routes(count, width)
+        _require_range(rollout.ids, self.vocabulary, "Token ids")
+        _require_range(rollout.prompt_lengths - 1, width, "Prompt lengths less one")
+        _require_range(rollout.prompt_lengths + rollout.lengths, width + 1, "Sequence lengths")
+        if replay is not None:
+            replay = replay.expand_as(routes).contiguous()
+            _require_range(replay, self.experts, "Replayed experts")
+        integers = [each.contiguous() for each in (rollout.ids, rollout.prompt_lengths, rollout.lengths)]
+        sequences = _Sequences(
+            count,
+            width,
+            *(_address(each, torch.long) for each in integers),
+            _address(_angles(self.config)),
+            _address(replay, torch.uint8),
+            _address(routes, torch.uint8),
+        )
+        hidden = torch.empty(int(rollout.lengths.sum()), self.config.hidden_size)
+        tape = None
+        if torch.is_grad_enabled() and any(weight.requires_grad for weight in weights.values()):
+            tape = self._spare_tapes.pop() if self._spare_tapes else _Tape(self._kernel)
+        self._kernel.forward(self._table(weights), ctypes.byref(sequences), tape and tape.handle, _address(hidden))
+        if tape:
+            # The kernel adds to each weight's `grad` itself, which spares autograd a copy of every one.
+            hidden.requires_grad_().register_hook(lambda dhidden: self._backward(weights, tape, dhidden))
+        return Forward(hidden, routes)
+
+    def _backward(self, weights: Weights, tape: _Tape, dhidden: Tensor) -> None:
+        grads = {}
+        for name, weight in weights.items():
+            grads[name] = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            if weight.requires_grad and weight.grad is None:
+                weight.grad = grads[name]
+        dhidden = dhidden.contiguous()
+        angles = _address(_angles(self.config))
+        self._kernel.backward(self._table(weights), self._table(grads), tape.handle, angles, _address(dhidden))
+        self._spare_tapes = [tape]
+
+    def generate(self, weights: Weights, activations: str, request: Request, given: Rollout | None) -> Rollout:
+        group, limit = request.group_size, request.max_tokens
+        ids = pad_right(request.prompts, extra=limit).repeat_interleave(group, 0)
+        count, width = ids.shape
+        if width > _MAX_POSITIONS:
+            return super().generate(weights, activations, request, given)
+        starts = torch.tensor([len(prompt) for prompt in request.prompts]).repeat_interleave(group)
+        lengths, draws = torch.zeros_like(starts), None
+        if given is None:
+            draws = torch.from_numpy(uniforms(request.seeds, limit)).view(count, limit)
+        else:
+            ids.scatter_(1, starts[:, None] + torch.arange(limit), given.tokens)
+            lengths = given.lengths.clone()
+        _require_range(ids, self.vocabulary, "Token ids")
+        _require_range(starts - 1, width, "Prompt lengths less one")
+        stops = torch.zeros(self.vocabulary, dtype=torch.bool)
+        stops[list(request.stop_ids)] = True
+        logp, routes = torch.zeros(count, limit), self._empty_routes(count, width)
+        all_logp = torch.zeros(count, limit, self.vocabulary) if request.top_logprobs else None
+        job = _Generation(
+            *(count, width, group, limit),
+            *(_address(each, torch.long) for each in (ids, starts, lengths)),
+            _address(draws),
+            _address(stops, torch.bool),
+            *(_address(each) for each in (_angles(self.config), logp, all_logp)),
+            _address(routes, torch.uint8),
+            request.temperature,
+            _Format(*grid(activations)),
+            _Format(*grid(wide(activations))),
+        )
+        self._kernel.generate(self._table(weights), ctypes.byref(job))
+        truncated = ~stops[ids.gather(1, (starts + lengths - 1)[:, None])[:, 0]]
+        top_ids = top_logp = None
+        if all_logp is not None and request.top_logprobs >= self.vocabulary:
+            top_ids, top_logp = torch.arange(self.vocabulary).expand_as(all_logp), all_logp
+        elif all_logp is not None:
+            top_logp, top_ids = all_logp.topk(request.top_logprobs)
+        return Rollout(ids, starts, lengths, truncated, logp, routes, top_ids, top_logp)
+
+    def _empty_routes(self, count: int, width: int) -> Tensor:
+        shape = (count, width, self.config.num_hidden_layers, self.config.num_experts_per_tok)
+        return torch.zeros(shape, dtype=torch.uint8)
+
+    def _table(self, tensors: Weights) -> Any:
+        for name, shape in self._shapes.items():
+            if tensors[name].shape != shape:
+                raise ValueError(f"{name} has shape {tuple(tensors[name].shape)}, not {shape}.")
+        return (c_void_p * len(self._shapes))(*(_address(tensors[name]) for name in self._shapes))

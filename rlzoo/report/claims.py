@@ -1,0 +1,55 @@
+"""The verdicts and the figures, as files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlzoo.analysis.leaderboard import Board
+from rlzoo.bench.claims import rounding
+from rlzoo.bench.claims.effects import CLAIMS, ClaimResult, judge
+from rlzoo.files.writing import make_folder, to_json, write_text
+from rlzoo.report.cells import NO_FORECAST, caption, estimate_cell
+from rlzoo.report.claim_figures import rounding_figure, training_figures
+from rlzoo.report.plots import save_png
+from rlzoo.report.templates import render, require_ours
+
+FORMAT = 1
+
+
+def judge_board(names: Sequence[str], board: Board) -> list[ClaimResult]:
+    runs = {row.label: dict(zip(sorted(row.runs), row.histories, strict=True)) for row in board.rows}
+    return [judge(name, runs, board.record.suite.tuned_to_show) for name in names if name in CLAIMS]
+
+
+def verdict_row(verdict: ClaimResult) -> tuple[str, ...]:
+    cell = estimate_cell(verdict.effect, "+.0f" if abs(verdict.effect.value or 0) > 2 else "+.4f")
+    return verdict.statement, verdict.verdict, f"{cell.text} {cell.interval}".strip(), verdict.measure
+
+
+def write_report(names: Sequence[str], board: Board | None, folder: Path) -> tuple[list[ClaimResult], dict[str, Any]]:
+    make_folder(folder)
+    require_ours(folder / "README.md")
+    verdicts = judge_board(names, board) if board else []
+    figures = dict(training_figures({row.label: row for row in board.rows if row.runs})) if board else {}
+    table: dict[str, dict[str, float]] = {}
+    if rounding.NAME in names:
+        simulations = [rounding.simulate(seed) for seed in rounding.SEEDS]
+        verdicts.append(rounding.judge_table(simulations))
+        figures.update([rounding_figure(simulations)])
+        table = {str(each.seed): each.statistics() for each in simulations} | {
+            "average": rounding.averages(simulations)
+        }
+    for number, figure in figures.items():
+        save_png(figure, folder / f"figure-{number}.png")
+    result = {
+        "format": FORMAT,
+        "claims": [verdict.as_dict() for verdict in verdicts],
+        "table_2": table or None,
+        "figures": [f"figure-{number}.png" for number in sorted(figures)],
+        "about": board and {"track": board.title, **board.describe()},
+    }
+    write_text(folder / "claims.json", to_json(result, indent=2) + "\n")
+    shown = {"rows": map(verdict_row, verdicts), "table": table, "figures": sorted(figures)}
+    page = render("claims.md.jinja", caption=board and caption(board), no_forecast=NO_FORECAST, **shown)
+    write_text(folder / "README.md", page)
+    return verdicts, result

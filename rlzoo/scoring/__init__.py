@@ -1,1 +1,0 @@
-"""From stored series to scores, intervals and ranks. Nothing here imports torch."""
