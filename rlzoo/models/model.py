@@ -27,6 +27,8 @@ class Model(Protocol):
     experts: int
     """0 for a dense model."""
     vocabulary: int
+    vocabulary_weights: frozenset[str]
+    """The embeddings and the head, which no engine quantizes."""
 
     def forward(self, weights: Weights, rollout: Rollout, replay: Tensor | None) -> Forward: ...
 

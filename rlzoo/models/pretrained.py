@@ -30,6 +30,8 @@ class Pretrained:
         self._body_names = {name: names[id(parameter)] for name, parameter in module.base_model.named_parameters()}
         head = module.get_output_embeddings()
         self._head, self._head_bias = names[id(head.weight)], names.get(id(head.bias))
+        tables = (names[id(each.weight)] for each in module.modules() if isinstance(each, nn.Embedding))
+        self.vocabulary_weights = frozenset({self._head, *tables})
         self._logit_scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         self._logit_cap = getattr(config, "final_logit_softcapping", None)
         readable = config.model_type in _READABLE_ROUTERS

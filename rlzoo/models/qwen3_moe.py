@@ -15,6 +15,7 @@ from rlzoo.models.rollout import Request, Rollout
 
 class Qwen3Moe:
     kind = "pytorch"
+    vocabulary_weights = frozenset({"model.embed_tokens.weight", "lm_head.weight"})
 
     def __init__(self, config: Qwen3MoeConfig, source: Path | None = None) -> None:
         self.config, self.source = config, source

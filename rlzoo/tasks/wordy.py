@@ -94,3 +94,7 @@ class WordyTask(Task):
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(WORDS[token] if token < len(WORDS) else "?" for token in ids)
+
+
+TASKS: dict[str, type[WordyTask]] = {"wordy": WordyTask}
+"""The built-in tasks, by the name that `task.data` gives them."""
