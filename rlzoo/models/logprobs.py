@@ -14,7 +14,7 @@ CHUNK_LOGITS = 2**24  # 64 MB of them
 
 class TokenLogProbs(NamedTuple):
     logp: Tensor  # [token, wanted]
-    entropy: Tensor  # [token]; zeros unless asked for
+    entropy: Tensor  # [token]; zeros unless asked for, and differentiable like `logp`
 
 
 def token_logprobs(
@@ -25,7 +25,7 @@ def token_logprobs(
     def score(rows: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         logits = model.logits(weights, rows)
         logp = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
-        spread = -logp.detach().exp().mul_(logp.detach()).sum(-1) if entropy else logp.new_zeros(len(rows))
+        spread = -(logp.exp() * logp).sum(-1) if entropy else logp.new_zeros(len(rows))
         return logp.gather(1, ids), spread
 
     return in_chunks(score, hidden, wanted, model.vocabulary)
