@@ -48,7 +48,7 @@ def run(options: Options) -> Outcome:
             result["plot"] = str(path)
 
     def show() -> None:
-        from rlzoo.report.terminal import print_diagnosis
+        from rlzoo.report.diagnosis import print_diagnosis
 
         for diagnosis, result in zip(diagnoses, results, strict=True):
             print_diagnosis(diagnosis)

@@ -12,8 +12,6 @@ from rlzoo.analysis.leaderboard import Board
 from rlzoo.files.text import printable
 from rlzoo.report.cells import HOW_TO_READ, caption, cells
 
-_COLOURS = {"healthy": "green", "warning": "yellow", "collapsed": "red", "not-learning": "yellow", "too-short": "cyan"}
-
 
 def console() -> Console:
     plain = Console(markup=False, highlight=False, emoji=False)
@@ -45,27 +43,6 @@ def print_boards(boards: Sequence[Board]) -> None:
 
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:
-    out, history, scores = console(), diagnosis.history, diagnosis.scores
-    verdict = (diagnosis.verdict, f"bold {_COLOURS[diagnosis.verdict]}")
-    out.print(Text.assemble((printable(history.name), "bold"), ": ", verdict, f" ({diagnosis.reason})"))
+    from rlzoo.report import diagnosis as report  # which imports this module
 
-    def shown(value: float | None, form: str, signal: str, unit: str = "") -> str:
-        return ("n/a" if len(history[signal]) else "not logged") if value is None else f"{value:{form}} {unit}"
-
-    moves = ", then ".join(f"{each.signal} {each.direction} (step {each.onset:.0f})" for each in diagnosis.moves[:6])
-    lines = [
-        ("Onset", "" if diagnosis.onset_step is None else f"step {diagnosis.onset_step:.0f}"),
-        ("Moved first", " and ".join(diagnosis.first_signals)),
-        ("Moves", moves),
-        ("Mismatch", history.mismatch_metric or "not logged"),
-        ("Growth", shown(scores.growth, "+.3f", "mismatch", diagnosis.as_dict()["growth_unit"])),
-        ("Entropy stability", shown(scores.entropy_stability, ".2f", "entropy")),
-        ("Accuracy", shown(scores.accuracy, ".3f", "accuracy")),
-        *(("Note", note) for note in history.notes),
-        *(("Try", advice) for advice in diagnosis.advice()),
-    ]
-    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-    for label, text in lines:
-        if text:
-            grid.add_row(Text(label, "dim"), Text(printable(text)))
-    out.print(grid)
+    report.print_diagnosis(diagnosis)

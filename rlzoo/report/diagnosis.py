@@ -1,0 +1,37 @@
+"""A diagnosis, for the terminal."""
+
+from rich.table import Table
+from rich.text import Text
+
+from rlzoo.analysis.diagnosis import Diagnosis
+from rlzoo.files.text import printable
+from rlzoo.report.terminal import console
+
+_COLOURS = {"healthy": "green", "warning": "yellow", "collapsed": "red", "not-learning": "yellow", "too-short": "cyan"}
+
+
+def print_diagnosis(diagnosis: Diagnosis) -> None:
+    out, history, scores = console(), diagnosis.history, diagnosis.scores
+    verdict = (diagnosis.verdict, f"bold {_COLOURS[diagnosis.verdict]}")
+    out.print(Text.assemble((printable(history.name), "bold"), ": ", verdict, f" ({diagnosis.reason})"))
+
+    def shown(value: float | None, form: str, signal: str, unit: str = "") -> str:
+        return ("n/a" if len(history[signal]) else "not logged") if value is None else f"{value:{form}} {unit}"
+
+    moves = ", then ".join(f"{each.signal} {each.direction} (step {each.onset:.0f})" for each in diagnosis.moves[:6])
+    lines = [
+        ("Onset", "" if diagnosis.onset_step is None else f"step {diagnosis.onset_step:.0f}"),
+        ("Moved first", " and ".join(diagnosis.first_signals)),
+        ("Moves", moves),
+        ("Mismatch", history.mismatch_metric or "not logged"),
+        ("Growth", shown(scores.growth, "+.3f", "mismatch", diagnosis.as_dict()["growth_unit"])),
+        ("Entropy stability", shown(scores.entropy_stability, ".2f", "entropy")),
+        ("Accuracy", shown(scores.accuracy, ".3f", "accuracy")),
+        *(("Note", note) for note in history.notes),
+        *(("Try", advice) for advice in diagnosis.advice()),
+    ]
+    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    for label, text in lines:
+        if text:
+            grid.add_row(Text(label, "dim"), Text(printable(text)))
+    out.print(grid)
