@@ -48,10 +48,11 @@ class SuiteOptions(CommonOptions):
 
     def load_suite(self) -> "Suite":
         from rlzoo.config.suite import load_suite
+        from rlzoo.tasks.wordy import TASKS
 
         flags = {"steps": self.steps, "model.source": self.model, "task.data": self.data, "task.test": self.test}
         changes = [f"{key}={value}" for key, value in flags.items() if value is not None]
-        default = "quick" if self.data in (None, "wordy") else "pretrained"
+        default = "quick" if self.data in (None, *TASKS) else "pretrained"
         return load_suite(self.suite or default, [*changes, *self.set])
 
 

@@ -32,10 +32,11 @@ class Options(CommonOptions):
 def run(options: Options) -> Outcome:
     require_at_least(1, batch=options.batch)
     from rlzoo.bench.evaluation import EvalSettings, evaluate
+    from rlzoo.tasks.wordy import TASKS
 
     values = {name: getattr(options, name) for name in EvalSettings.model_fields}
     if options.limit is None:
-        values["limit"] = 1000 if options.data == "wordy" else 2**31
+        values["limit"] = 1000 if options.data in TASKS else 2**31
     settings = EvalSettings.parse(values, "eval")
     result = evaluate(settings, options.out, options.batch, lambda done, total: tell([f"{done}/{total} problems"]))
 

@@ -9,19 +9,19 @@ from rlzoo.errors import UserError
 from rlzoo.tasks.math_task import Chat, MathTask
 from rlzoo.tasks.problems import load_problems
 from rlzoo.tasks.task import Task
-from rlzoo.tasks.wordy import WORDS, WordyTask
+from rlzoo.tasks.wordy import TASKS, WORDS
 
 
 def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training: bool = True) -> Task:
     """The problems are read before `model_folder` is called, so a bad file never waits for a download."""
-    if settings.data == "wordy":
+    if settings.data in TASKS:
         if settings.test or settings.second_test:
             raise UserError("A test set has no effect on the wordy task, which holds out its own problems.")
         if _speaks_wordy(model_folder()) is False:
             raise UserError(
                 "The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data."
             )
-        return WordyTask()
+        return TASKS[settings.data]()
     train = load_problems(settings.data, "train") if training else None
     test_source = settings.test if training else settings.data
     test = load_problems(test_source, "test") if test_source else None

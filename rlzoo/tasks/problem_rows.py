@@ -10,6 +10,7 @@ from rlzoo.errors import UserError, first_line, optional_import, unknown
 from rlzoo.files.json_records import records, starts_as_json
 from rlzoo.files.tables import Table, find_table
 from rlzoo.files.text import first_bytes, plain_name
+from rlzoo.tasks.wordy import TASKS
 
 Rows = Iterator[tuple[str, Any]]
 
@@ -104,7 +105,7 @@ def _has_decimal_commas(table: Table, column: int) -> bool:
 
 def _hub_rows(source: str, split: str) -> Rows:
     if source.lower() not in KNOWN and source.count("/") != 1:
-        raise UserError(f"{unknown('data set', source, ['wordy', *KNOWN])} A hub id or a file's path works too.")
+        raise UserError(f"{unknown('data set', source, [*TASKS, *KNOWN])} A hub id or a file's path works too.")
     hub_id, configuration, _ = KNOWN.get(source.lower(), (source, None, source))
     datasets = optional_import("datasets", "hf", "A data set from the hub")
     try:
