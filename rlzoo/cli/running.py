@@ -45,7 +45,7 @@ def _shown(jobs: Sequence[Job], run: Callable[..., list[Failure]], workers: int)
         failures = run(
             jobs,
             workers=workers,
-            on_step=lambda job, metrics: display.step(_label(job), metrics, suite.tracks[job.track].lag),
+            on_step=lambda job, metrics: display.step(_label(job), metrics, suite.tracks[job.track].staleness),
             on_end=lambda job: display.end(_label(job)),
         )
     seconds, done = time.monotonic() - began, len(jobs) - len(failures)

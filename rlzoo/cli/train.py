@@ -27,7 +27,7 @@ def run(options: Options) -> Outcome:
     require_at_least(0, seed=options.seed)
     suite = options.load_suite()
     track = options.track or next(iter(suite.tracks))
-    lag = suite.run_settings(track, options.seed).sampler.lag
+    lag = suite.run_settings(track, options.seed).sampler.staleness
     if options.dry_run:
         from rlzoo.cli.dry_run import dry_run
 

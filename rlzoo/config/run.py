@@ -20,6 +20,16 @@ def _number_format(name: str) -> str:
     return name.lower()
 
 
+def _weight_format(name: str) -> str:
+    if levels := re.fullmatch(r"levels(\d{1,9})", name.lower()):
+        if not 2 <= int(levels[1]) < 2**16:
+            raise ValueError(f"{name} needs from 2 to 65535 levels")
+        return f"levels{int(levels[1])}"
+    if name.lower() not in NUMBER_FORMATS:
+        raise unknown("number format", name, (*NUMBER_FORMATS, "levels5"))
+    return name.lower()
+
+
 def _device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name.lower()):
         raise unknown("device", name, ("auto", "cpu", "cuda", "cuda:N"))
@@ -51,20 +61,26 @@ class RolloutSettings(Settings):
 
 class OptimiserSettings(Settings):
     learning_rate: float = Field(default=5e-4, ge=0)
-    """AdamW's, held constant after the warm-up."""
+    """Held constant after the warm-up."""
+    rate_factor: float = Field(default=1.0, ge=0)
+    """Multiplies it, so that a track can state its rate as a multiple of the suite's."""
+    kind: Literal["adamw", "sgd"] = "adamw"
+    """`adamw`, or `sgd` without momentum."""
     warmup_updates: int = Field(default=0, ge=0)
     """Updates over which the rate rises linearly from 0."""
     updates: int = Field(default=4, ge=1)
-    """Updates in a step, on disjoint mini-batches."""
+    """Updates in an epoch, on disjoint mini-batches."""
+    epochs: int = Field(default=1, ge=1)
+    """Passes over each step's responses."""
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
     """AdamW's."""
     weight_decay: float = Field(default=0.0, ge=0)
-    """AdamW's."""
+    """Decoupled from the gradient, as in AdamW."""
     max_grad_norm: float = Field(default=1.0, gt=0)
     """Larger gradients are scaled down to this norm."""
 
     def rate_after(self, updates: int) -> float:
-        return self.learning_rate * min(1.0, (updates + 1) / (self.warmup_updates + 1))
+        return self.learning_rate * self.rate_factor * min(1.0, (updates + 1) / (self.warmup_updates + 1))
 
 
 class EvaluationSettings(Settings):
@@ -75,7 +91,11 @@ class EvaluationSettings(Settings):
     samples: int = Field(default=2, ge=1)
     """The k of avg@k."""
     probes: int = Field(default=128, ge=0)
-    """Fixed sequences on which the discrepancy is measured too."""
+    """Fixed sequences on which the discrepancy is measured too, as `probe_gap`."""
+    base_every: int = Field(default=10, ge=1)
+    """Steps between measurements of `kl_to_base`, each of which takes a pass under the start weights."""
+    stop_on_collapse: bool = False
+    """End a run once it has collapsed and two evaluations running are under half of its start accuracy."""
 
 
 class EngineSettings(Settings):
@@ -115,12 +135,21 @@ class EngineSettings(Settings):
 class Track(Settings):
     """How the sampler differs from the learner."""
 
-    weights: NumberFormat = "exact"
-    """The format of the sampler's projection weights."""
+    weights: Annotated[str, AfterValidator(_weight_format)] = "exact"
+    """The format of the sampler's projection weights. `levels5`, say, is integers with 5 levels."""
     activations: NumberFormat = "exact"
     """The format of those projections' inputs."""
     lag: int = Field(default=0, ge=0)
     """The sampler's weights are this many steps old."""
+    sync_every: int = Field(default=1, ge=1)
+    """The sampler is sent new weights only every so many steps."""
+    weight_noise: float = Field(default=0.0, ge=0)
+    """Gaussian noise on the projection weights, drawn at each sync, as a share of each row's root mean square."""
+
+    @property
+    def staleness(self) -> int:
+        """The most steps by which the sampler can be behind."""
+        return self.lag + self.sync_every - 1
 
 
 class Workload(Settings):

@@ -1,4 +1,4 @@
-"""A suite fixes the model, data, optimiser, budget and seeds. Its tracks differ in the sampler."""
+"""A suite fixes the model, data, optimiser, budget and seeds. Its tracks differ in sampler and optimiser."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, JsonValue, model_validator
 
 from rlzoo.config.base import flatten, parse_value
 from rlzoo.config.references import References
@@ -19,6 +19,7 @@ from rlzoo.files.text import lines, require_shallow, too_deep
 
 CORE_ALGORITHMS = ("grpo", "dapo", "gspo", "gmpo", "tis", "icepop", "mis", "distortion", "noise")
 _MAX_BYTES = 2**20
+_TASK_FILES = ("data", "test", "second_test", "reward", "environment")
 
 
 class SuiteRecord(BaseModel):
@@ -31,6 +32,16 @@ class SuiteRecord(BaseModel):
     scoring: References
     length_factor: float
     tuned_to_show: tuple[str, ...] = ()
+
+
+class SuiteTrack(Track):
+    optimiser: dict[str, JsonValue] = Field(default_factory=dict)
+    """Settings of the optimiser that differ on this track."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_plain_track(cls, values: Any) -> Any:
+        return values.model_dump() if isinstance(values, Track) else values
 
 
 class Suite(Workload):
@@ -48,8 +59,8 @@ class Suite(Workload):
     """Each algorithm runs once with each."""
     bounds_tuned_for: int | None = Field(default=None, ge=1)
     """The response limit that default bounds on per-response means suit. Without it they are not scaled."""
-    tracks: dict[str, Track] = Field(default={"exact": Track()}, min_length=1)
-    """The samplers. `rlzoo train` takes the first by default."""
+    tracks: dict[str, SuiteTrack] = Field(default={"exact": SuiteTrack()}, min_length=1)
+    """The conditions to run under. `rlzoo train` takes the first by default."""
     tuned_to_show: tuple[str, ...] = ()
     """The claims of `rlzoo reproduce` that were looked at while these settings were chosen."""
     scoring: References = References()
@@ -64,6 +75,8 @@ class Suite(Workload):
             raise ValueError("a seed is listed twice, which would count one run as two")
         if bad := [name for name in self.tracks if not re.fullmatch(r"\w[\w.-]{0,63}", name)]:
             raise ValueError(f"the track {bad[0]!r} names a folder, so use only letters, digits, '.', '-' and '_'")
+        for track in self.tracks:
+            self.run_settings(track, 0)
         return self
 
     @property
@@ -74,9 +87,10 @@ class Suite(Workload):
     def run_settings(self, track: str, seed: int) -> RunSettings:
         if track not in self.tracks:
             raise unknown(f"track of the suite {self.name}:", track, self.tracks)
-        return RunSettings(
-            **{name: getattr(self, name) for name in Workload.model_fields}, sampler=self.tracks[track], seed=seed
-        )
+        own = self.tracks[track].model_dump()
+        values = {name: getattr(self, name) for name in Workload.model_fields}
+        values["optimiser"] = self.optimiser.model_dump() | own.pop("optimiser", {})
+        return RunSettings.parse(values | {"sampler": own, "seed": seed}, f"The track {track}")
 
     def test_label(self, name: str) -> str:
         """Problems that stand in for a known test set never pass for it."""
@@ -146,10 +160,14 @@ def _read(source: str, extending: tuple[Path, ...]) -> dict[str, Any]:
     values: dict[str, Any] = {"name": path.stem} | _lower_keys(parsed, path)
     if isinstance(values.get("format"), int) and values["format"] > 1:
         raise UserError(f"{path} has format {values['format']}, but this rlzoo reads format 1. Upgrade rlzoo.")
-    for table, key in (("model", "source"), ("task", "data"), ("task", "test"), ("task", "second_test")):
+    for table, key in (("model", "source"), *(("task", key) for key in _TASK_FILES)):
         # A path in a suite file is relative to that file.
         named = values[table].get(key) if isinstance(values.get(table), dict) else None
-        if isinstance(named, str) and named not in ("start", "wordy") and (path.parent / named).exists():
+        if (
+            isinstance(named, str)
+            and not re.fullmatch(r"(start|wordy)(-\w+)?", named)
+            and (path.parent / named).exists()
+        ):
             values[table][key] = str(path.parent / named)
     if (parent := values.pop("extends", None)) is None:
         return values

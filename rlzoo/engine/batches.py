@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rlzoo.engine.experience import Experience
+from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
@@ -14,6 +14,9 @@ from rlzoo.objective.batch import Batch
 
 def micro_batches(rollout: Rollout, budget: int) -> Iterator[slice]:
     """Runs of rows whose padded size fits the budget. A longer row goes alone."""
+    if rollout.ids.numel() <= budget:
+        yield slice(0, len(rollout))
+        return
     start, longest = 0, 0
     for row, length in enumerate((rollout.prompt_lengths + rollout.lengths).tolist()):
         longest = max(longest, length)
@@ -24,12 +27,19 @@ def micro_batches(rollout: Rollout, budget: int) -> Iterator[slice]:
 
 
 def whole_batch(
-    experience: Experience, algorithm: Algorithm, seed: int, max_length: int, current_logp: Callable[[], Tensor]
+    experience: Experience,
+    algorithm: Algorithm,
+    seed: int,
+    max_length: int,
+    current_logp: Callable[[], LogProbs | Tensor],
 ) -> Batch:
-    """The mini-batch, prepared and ready to slice. Its `logp` and `top_logp` are stand-ins without gradient."""
-    rollout = experience.rollout
+    """The mini-batch, prepared and ready to slice. What would carry a gradient is a stand-in without one."""
+    rollout, logp, entropy = experience.rollout, experience.old_logp, experience.old_entropy
+    if algorithm.reads_whole_logp:
+        current = current_logp()
+        logp, entropy = (current, entropy) if isinstance(current, Tensor) else (current.logp, current.entropy)
     whole = Batch(
-        logp=current_logp() if algorithm.prepare_reads_logp else experience.old_logp,
+        logp=logp,
         old_logp=experience.old_logp,
         rollout_logp=rollout.logp,
         mask=experience.mask,
@@ -38,8 +48,15 @@ def whole_batch(
         top_logp=rollout.top_logp,
         rollout_top_logp=rollout.top_logp,
         max_length=max_length,
+        entropy=(torch.zeros_like(logp) if entropy is None else entropy) if algorithm.needs_entropy else None,
+        state=experience.state,
+        step=experience.step,
     )
     return algorithm.prepare(whole, seed)
+
+
+def rate_metric(algorithm: Algorithm, whole: Batch) -> dict[str, float]:
+    return {"rate_scale": algorithm.rate_scale(whole)} if algorithm.scales_rate or algorithm.remembers else {}
 
 
 def wanted_ids(rollout: Rollout) -> Tensor:
@@ -48,7 +65,11 @@ def wanted_ids(rollout: Rollout) -> Tensor:
     return sampled if rollout.top_ids is None else torch.cat([sampled, rollout.top_ids[rollout.mask]], 1)
 
 
-def with_logp(batch: Batch, places: tuple[Tensor, ...], logp: Tensor) -> Batch:
-    """Put the log-probs of `wanted_ids` at these (row, column) places."""
-    top_logp = None if batch.top_logp is None else batch.top_logp.index_put(places, logp[:, 1:])
-    return replace(batch, logp=batch.logp.index_put(places, logp[:, 0]), top_logp=top_logp)
+def with_logp(batch: Batch, places: tuple[Tensor, ...], logp: Tensor, entropy: Tensor | None = None) -> Batch:
+    """Put the log-probs of `wanted_ids`, and their positions' entropy, at these (row, column) places."""
+    return replace(
+        batch,
+        logp=batch.logp.index_put(places, logp[:, 0]),
+        top_logp=None if batch.top_logp is None else batch.top_logp.index_put(places, logp[:, 1:]),
+        entropy=batch.entropy if batch.entropy is None or entropy is None else batch.entropy.index_put(places, entropy),
+    )

@@ -1,6 +1,8 @@
 """What the loop and a learner hand each other."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,13 +27,18 @@ class Experience:
     mask: Tensor  # [seq, tok], false too on responses that the algorithm left out
     advantages: Tensor  # [seq]
     old_logp: Tensor  # [seq, tok]
-    ref_logp: Tensor  # [seq, tok]
+    ref_logp: Tensor | None  # [seq, tok], where the algorithm needs it
     replay: Tensor | None = None  # [seq, pos, layer, k]
+    old_entropy: Tensor | None = None  # [seq, tok], where the algorithm needs entropy
+    state: Mapping[str, Any] = field(default_factory=dict)
+    step: int = 1
+
+    def _mapped(self, change: Callable[[Any], Any]) -> "Experience":
+        rowed = {name: value for name, value in vars(self).items() if isinstance(value, Tensor | Rollout)}
+        return replace(self, **{name: change(value) for name, value in rowed.items()})
 
     def __getitem__(self, rows: Tensor | slice) -> "Experience":
-        values = (getattr(self, field.name) for field in fields(self))
-        return Experience(*(None if value is None else value[rows] for value in values))  # type: ignore[arg-type]
+        return self._mapped(lambda value: value[rows])
 
     def to(self, device: torch.device) -> "Experience":
-        values = (getattr(self, field.name) for field in fields(self))
-        return Experience(*(None if value is None else value.to(device) for value in values))  # type: ignore[arg-type]
+        return self if self.mask.device == device else self._mapped(lambda value: value.to(device))

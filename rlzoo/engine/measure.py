@@ -11,7 +11,7 @@ from rlzoo.objective.discrepancy import discrepancy, k3
 Metrics = dict[str, float | None]
 
 
-def measure(rollout: Rollout, rewards: Tensor, old: LogProbs, ref_logp: Tensor) -> Metrics:
+def measure(rollout: Rollout, rewards: Tensor, old: LogProbs, ref_logp: Tensor | None) -> Metrics:
     mask, lengths = rollout.mask, rollout.lengths
     return {
         "reward": float(rewards.mean()),
@@ -19,7 +19,7 @@ def measure(rollout: Rollout, rewards: Tensor, old: LogProbs, ref_logp: Tensor) 
         "truncated": float(rollout.truncated.float().mean()),
         "flat_groups": float((rewards == rewards[:, :1]).all(1).float().mean()),
         "entropy": float(old.entropy.masked_select(mask).mean()),
-        "kl_to_base": k3((ref_logp - old.logp).masked_select(mask).double().numpy()),
+        "kl_to_base": None if ref_logp is None else k3((ref_logp - old.logp).masked_select(mask).double().numpy()),
         **discrepancy(old.logp, rollout.logp, mask),
         "router_flips": router_flips(rollout, old.routes),
         **hacking_signal(old.logp, mask, group_advantages(rewards, "grpo").flatten()),

@@ -1,6 +1,6 @@
 """What a back end provides. The loop knows nothing else of models or devices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -8,10 +8,9 @@ from typing import Protocol
 from torch import Tensor
 
 from rlzoo.engine.experience import Experience, LogProbs
+from rlzoo.engine.faults import NamedTensors
 from rlzoo.models.rollout import Request, Rollout
 from rlzoo.objective.algorithm import Algorithm
-
-NamedTensors = Iterable[tuple[str, Tensor]]
 
 
 class Generator(Protocol):
@@ -22,8 +21,8 @@ class Sampler(Generator, Protocol):
     def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
         """Log-probs of given responses, in the sampler's arithmetic and with its newest weights."""
 
-    def sync(self, weights: NamedTensors) -> None:
-        """Take the learner's weights. A missing or unknown name is an error."""
+    def sync(self, weights: NamedTensors, step: int | None = None) -> None:
+        """Take the learner's weights after this step: by default the next, and 0 to start afresh."""
 
     def state_dict(self) -> dict[str, Tensor]: ...
 
@@ -34,11 +33,11 @@ class Learner(Protocol):
     def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
         """One pass without gradient, at the sampling temperature."""
 
-    def base_logp(self, rollout: Rollout) -> Tensor:
+    def base_logp(self, rollout: Rollout, replay: Tensor | None = None) -> Tensor:
         """Log-probs under the start weights."""
 
     def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
-        """One optimiser step. Returns `loss`, `grad_norm` and the algorithm's metrics."""
+        """One optimiser step. Returns `loss`, `grad_norm`, any `rate_scale` and the algorithm's metrics."""
 
     def weights(self) -> NamedTensors:
         """The trainable weights, under their names in transformers. On a cluster, a handle that its sampler takes."""

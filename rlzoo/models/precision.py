@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_WIDE_WEIGHTS = ("embed", "lm_head", ".gate.weight", "router", "norm")
+_WIDE_WEIGHTS = ("embed", "wte.", "wpe.", "lm_head", ".gate.weight", "router", "norm")
 
 
 class Grid(NamedTuple):
@@ -20,6 +20,8 @@ class Grid(NamedTuple):
 
 
 def grid(name: str) -> Grid:
+    if name.startswith("levels"):
+        return Grid(16, 16, (int(name[6:]) - 1) / 2)
     if name.startswith("int"):
         bits = int(name[3:])
         # Integers are the subnormals of a float whose exponent never moves.
@@ -35,6 +37,8 @@ def round_to(values: Tensor, name: str) -> Tensor:
         return values.to(torch.bfloat16 if name == "bf16" else torch.float16).to(values.dtype)
     scale = values.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / grid(name).largest
     scaled = values / scale
+    if grid(name).largest % 1:
+        return scaled.floor_().add_(0.5).mul_(scale)  # an even number of levels has none at zero
     return (scaled.to(torch.float8_e4m3fn).to(values.dtype) if name == "fp8" else scaled.round_()).mul_(scale)
 
 
@@ -43,6 +47,9 @@ def wide(name: str) -> str:
     return name if name in ("exact", "fp16") else "bf16"
 
 
+def is_spared(weight_name: str, weight: Tensor) -> bool:
+    return weight.dim() < 2 or any(part in weight_name for part in _WIDE_WEIGHTS)
+
+
 def round_weight(weight_name: str, weight: Tensor, name: str) -> Tensor:
-    spared = weight.dim() < 2 or any(part in weight_name for part in _WIDE_WEIGHTS)
-    return round_to(weight, wide(name) if spared else name)
+    return round_to(weight, wide(name) if is_spared(weight_name, weight) else name)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from rlzoo.config.run import NUMBER_FORMATS, Track
-from rlzoo.config.suite import Suite
+from rlzoo.config.run import NUMBER_FORMATS
+from rlzoo.config.suite import Suite, SuiteTrack
 
 
 def _table(settings: type[BaseModel]) -> Iterator[str]:
@@ -25,9 +25,9 @@ def settings_page() -> str:
         "`extends` names a suite to start from.",
         *_table(Suite),
     ]
-    for name, settings in (tables | {"tracks": Track}).items():
+    for name, settings in (tables | {"tracks": SuiteTrack}).items():
         if issubclass(settings, BaseModel):
-            lines += [f"\n## {name}{'.NAME' * (settings is Track)}", *_table(settings)]
+            lines += [f"\n## {name}{'.NAME' * (settings is SuiteTrack)}", *_table(settings)]
     formats = ", ".join(f"`{name}`" for name in NUMBER_FORMATS[:5])
     return "\n".join([*lines, f"\nThe formats are {formats} and so on up to `{NUMBER_FORMATS[-1]}`.\n"])
 

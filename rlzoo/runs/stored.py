@@ -62,4 +62,5 @@ class StoredRun:
 
     def history(self, name: str = "") -> History:
         settings, margin = self.record.settings, self.record.suite.scoring.learning_margin
-        return History.from_metrics(name, self.metrics, settings.optimiser.updates, settings.sampler.lag, margin)
+        updates = settings.optimiser.updates * settings.optimiser.epochs
+        return History.from_metrics(name, self.metrics, updates, settings.sampler.staleness, margin)

@@ -101,7 +101,7 @@ class RemoteSampler:
     def _shares(self, count: int) -> list[Any]:
         return np.array_split(np.arange(count), min(count, len(self._sides.samplers)))
 
-    def sync(self, weights: NamedTensors) -> None:
+    def sync(self, weights: NamedTensors, step: int | None = None) -> None:
         if not isinstance(weights, WeightsOnWorkers):
             raise TypeError("A cluster's sampler takes weights only from its own learner.")
         self._sides.sync(rounded=True)
@@ -136,8 +136,8 @@ class RemoteLearner:
     def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
         return self._call("logprobs", rollout, replay)
 
-    def base_logp(self, rollout: Rollout) -> Tensor:
-        return self._call("base_logp", rollout)
+    def base_logp(self, rollout: Rollout, replay: Tensor | None = None) -> Tensor:
+        return self._call("base_logp", rollout, replay)
 
     def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         return self._call("update", experience, algorithm, seed)

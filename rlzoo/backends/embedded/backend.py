@@ -26,7 +26,7 @@ def embedded_backend(loaded: Loaded, settings: RunSettings) -> Backend:
     engine, learner = settings.engine, embedded_learner(loaded, settings)
     synced = [name for name, _ in learner.weights()]
     return Backend(
-        sampler=EmbeddedSampler(loaded, settings.sampler, synced, engine.decode_tokens),
+        sampler=EmbeddedSampler(loaded, settings.sampler, synced, engine.decode_tokens, settings.seed),
         learner=learner,
         evaluator=EmbeddedSampler(replace(loaded, weights=learner.current), Track(), (), engine.decode_tokens),
         implementation=loaded.model.kind,

@@ -1,6 +1,5 @@
-"""The embedded learner: fp32 weights, AdamW, and micro-batches cut by a token budget."""
+"""The embedded learner: fp32 weights, and micro-batches cut by a token budget."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -9,8 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from rlzoo.backends.embedded.optimiser import FlatOptimiser
 from rlzoo.config.run import OptimiserSettings, RolloutSettings
-from rlzoo.engine.batches import micro_batches, wanted_ids, whole_batch, with_logp
+from rlzoo.engine.batches import micro_batches, rate_metric, wanted_ids, whole_batch, with_logp
 from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.engine.protocols import NamedTensors
 from rlzoo.errors import UserError
@@ -46,22 +46,20 @@ class EmbeddedLearner:
         names = trainable_names(self._base, trainable)
         # Weights and gradients are views of one tensor each, so clipping and AdamW are single operations.
         self._flat = torch.cat([self._base[name].flatten() for name in names])
-        self.gradient = self._flat.grad = torch.zeros_like(self._flat)
+        self.gradient = torch.zeros_like(self._flat)
         self._trainable: dict[str, Tensor] = {}
         sizes = [self._base[name].numel() for name in names]
         for name, weight, grad in zip(names, self._flat.split(sizes), self.gradient.split(sizes), strict=True):
             self._trainable[name] = weight.view(self._base[name].shape).data.requires_grad_()
             self._trainable[name].grad = grad.view(self._base[name].shape)
         self.current: dict[str, Tensor] = self._base | self._trainable
-        self._optimiser = torch.optim.AdamW(
-            [self._flat], optimiser.learning_rate, optimiser.betas, weight_decay=optimiser.weight_decay, fused=True
-        )
+        self._optimiser = FlatOptimiser(self._flat, self.gradient, optimiser)
 
     def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
         return self._logprobs(self.current, rollout, replay, entropy=True)
 
-    def base_logp(self, rollout: Rollout) -> Tensor:
-        return self._logprobs(self._base, rollout, None, entropy=False).logp
+    def base_logp(self, rollout: Rollout, replay: Tensor | None = None) -> Tensor:
+        return self._logprobs(self._base, rollout, replay, entropy=False).logp
 
     @torch.no_grad()
     def _logprobs(self, weights: Weights, rollout: Rollout, replay: Tensor | None, entropy: bool) -> LogProbs:
@@ -80,14 +78,7 @@ class EmbeddedLearner:
 
     def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         metrics = self.backward(experience, algorithm, seed)
-        norm = metrics["grad_norm"] = float(torch.linalg.vector_norm(self.gradient))
-        if math.isfinite(norm):
-            if norm > self._settings.max_grad_norm:
-                self.gradient.mul_(self._settings.max_grad_norm / (norm + 1e-6))
-            done = int(self._optimiser.state.get(self._flat, {}).get("step", 0))
-            self._optimiser.param_groups[0]["lr"] = self._settings.rate_after(done)
-            self._optimiser.step()
-        return metrics
+        return metrics | {"grad_norm": self._optimiser.step(metrics.get("rate_scale", 1.0))}
 
     def backward(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         """Leave the mini-batch's gradient in `gradient`."""
@@ -98,7 +89,7 @@ class EmbeddedLearner:
             algorithm,
             seed,
             self._sampling.max_tokens,
-            lambda: self._logprobs(self.current, rollout, replay, entropy=False).logp,
+            lambda: self._logprobs(self.current, rollout, replay, algorithm.needs_entropy),
         )
         live = experience.mask.any(1)
         if self._skip and algorithm.may_skip_zero_advantage:
@@ -118,14 +109,15 @@ class EmbeddedLearner:
                 out.loss.backward()
             for name, value in (out.metrics | {"loss": out.loss.item()}).items():
                 totals[name] += value
-        return dict(totals)
+        return dict(totals) | rate_metric(algorithm, whole)
 
     def _with_gradient(self, batch: Batch, rows: Tensor, part: Rollout, replay: Tensor | None) -> Batch:
         """Put current log-probs into `rows`. The others keep stand-ins, and still count in divisors and metrics."""
         hidden = self._model.forward(self.current, part, replay).hidden
         row, column = part.mask.nonzero(as_tuple=True)
-        logp = token_logprobs(self._model, self.current, hidden, wanted_ids(part), self._sampling.temperature).logp
-        return with_logp(batch, (rows[row], column), logp)
+        temperature, entropy = self._sampling.temperature, batch.entropy is not None
+        read = token_logprobs(self._model, self.current, hidden, wanted_ids(part), temperature, entropy)
+        return with_logp(batch, (rows[row], column), read.logp, read.entropy)
 
     def weights(self) -> NamedTensors:
         return ((name, weight.detach()) for name, weight in self._trainable.items())
@@ -134,9 +126,8 @@ class EmbeddedLearner:
         self._model.save(self.current, folder)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"weights": self._flat, **self._optimiser.state.get(self._flat, {})}
+        return {"weights": self._flat, **self._optimiser.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._flat.copy_(state["weights"])
-        moments = {name: value.clone() for name, value in state.items() if name != "weights"}
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": {0: moments} if moments else {}})
+        self._optimiser.load_state_dict(state)

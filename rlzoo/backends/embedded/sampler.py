@@ -1,6 +1,5 @@
 """The embedded sampler: its own copy of the weights, rounded or lagging, and its own decoding path."""
 
-from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
@@ -9,46 +8,47 @@ import torch
 from torch import Tensor
 
 from rlzoo.config.run import Track
-from rlzoo.engine.protocols import NamedTensors
+from rlzoo.engine.faults import NamedTensors, SamplerWeights
 from rlzoo.models.load_model import Loaded
-from rlzoo.models.precision import round_weight
 from rlzoo.models.rollout import Request, Rollout
 
 
 class EmbeddedSampler:
-    def __init__(self, loaded: Loaded, track: Track, synced: Collection[str] = (), decode_tokens: int = 65536) -> None:
+    def __init__(
+        self, loaded: Loaded, track: Track, synced: Collection[str] = (), decode_tokens: int = 65536, seed: int = 0
+    ) -> None:
         """`synced` names the weights that every `sync` brings. The rest keep their loaded values."""
         self._model, self._device, self._track = loaded.model, loaded.device, track
         self._budget, self._shapes = decode_tokens, {name: loaded.weights[name].shape for name in synced}
+        self._weights, self._step = SamplerWeights(track, seed, loaded.model.vocabulary_weights), 0
         self._fixed = {
-            name: round_weight(name, weight.detach(), track.weights)
+            name: self._weights.distorted(name, weight.detach(), 0)
             for name, weight in loaded.weights.items()
             if name not in self._shapes
         }
-        self._history: deque[dict[str, Tensor]] = deque(maxlen=track.lag + 1)
-        self.sync((name, loaded.weights[name]) for name in synced)
+        self.sync(((name, loaded.weights[name]) for name in synced), 0)
 
     @torch.no_grad()
-    def sync(self, weights: NamedTensors) -> None:
-        arrived = {}
-        for name, weight in weights:
+    def sync(self, weights: NamedTensors, step: int | None = None) -> None:
+        """A missing or unknown name is an error."""
+        sent = dict(weights)
+        for name, weight in sent.items():
             if self._shapes.get(name) != weight.shape:
                 raise ValueError(f"The sampler takes no weight {name} of shape {tuple(weight.shape)}.")
-            rounded = round_weight(name, weight, self._track.weights)
-            arrived[name] = rounded.to(self._device, copy=rounded is weight)
-        if missing := self._shapes.keys() - arrived.keys():
+        if missing := self._shapes.keys() - sent.keys():
             raise ValueError(f"The weight sync left out {', '.join(sorted(missing))}.")
-        self._history.append(arrived)
+        self._step = self._step + 1 if step is None else step
+        self._weights.send(sent.items(), self._step, self._device)
 
     @torch.no_grad()
     def generate(self, request: Request) -> Rollout:
-        weights = self._fixed | self._history[0]
+        weights = self._fixed | self._weights.arrived
         parts = [self._model.generate(weights, self._track.activations, part, None) for _, part in self._split(request)]
         return Rollout.join([part.to("cpu") for part in parts])
 
     @torch.no_grad()
     def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
-        weights = self._fixed | self._history[-1]
+        weights = self._fixed | self._weights.newest
         prompts = [
             ids[:length] for ids, length in zip(rollout.ids.tolist(), rollout.prompt_lengths.tolist(), strict=True)
         ]
@@ -68,11 +68,7 @@ class EmbeddedSampler:
             yield rows, replace(request, prompts=request.prompts[start : start + stride], seeds=request.seeds[rows])
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {
-            f"{age}/{name}": weight for age, weights in enumerate(self._history) for name, weight in weights.items()
-        }
+        return self._weights.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self._history.clear()
-        for age in range(len(state) // len(self._shapes) if self._shapes else 1):
-            self._history.append({name: state[f"{age}/{name}"].to(self._device, copy=True) for name in self._shapes})
+        self._weights.load_state_dict(state, self._device)

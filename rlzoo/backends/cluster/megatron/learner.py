@@ -69,8 +69,8 @@ class MegatronLearner(RemoteLearner):
             "logprobs", rollout, replay, rollout.routes is not None or self.settings.engine.replay != "off"
         )
 
-    def base_logp(self, rollout: Rollout) -> Tensor:
-        return self._logprobs("start_logprobs", rollout, None, False).logp
+    def base_logp(self, rollout: Rollout, replay: Tensor | None = None) -> Tensor:
+        return self._logprobs("start_logprobs", rollout, replay, False).logp
 
     def backward(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         rollout, replay, limit = experience.rollout, experience.replay, self.settings.rollout.max_tokens

@@ -1,0 +1,104 @@
+"""The ways in which a sampler's weights differ from the learner's. A new one is a class here and a field of `Track`."""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rlzoo.config.run import Track
+from rlzoo.models.precision import is_spared, round_to, wide
+from rlzoo.seeding import derive
+
+NamedTensors = Iterable[tuple[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Subclasses act in the order in which they are defined. Each does nothing at its setting's default."""
+
+    track: Track
+    seed: int
+
+    def distorted(self, name: str, weight: Tensor, spared: bool, step: int) -> Tensor:
+        """The weight as the sampler gets it after `step`. Real engines leave a `spared` one at 16 bits."""
+        return weight
+
+    def withholds(self, step: int) -> bool:
+        """Whether no new weights are sent after this step."""
+        return False
+
+    def delay(self) -> int:
+        """Steps that weights take to arrive."""
+        return 0
+
+
+class WeightNoise(Fault):
+    def distorted(self, name: str, weight: Tensor, spared: bool, step: int) -> Tensor:
+        if spared or not self.track.weight_noise:
+            return weight
+        generator = torch.Generator(weight.device).manual_seed(derive(self.seed, "weight noise", step, name))
+        noise = torch.randn(weight.shape, generator=generator, device=weight.device)
+        return weight + self.track.weight_noise * weight.square().mean(-1, keepdim=True).sqrt() * noise
+
+
+class Rounding(Fault):
+    def distorted(self, name: str, weight: Tensor, spared: bool, step: int) -> Tensor:
+        return round_to(weight, wide(self.track.weights) if spared else self.track.weights)
+
+
+class PeriodicSync(Fault):
+    def withholds(self, step: int) -> bool:
+        return step % self.track.sync_every != 0
+
+
+class Lag(Fault):
+    def delay(self) -> int:
+        return self.track.lag
+
+
+class SamplerWeights:
+    """The learner's weights on their way to a sampler, through every fault."""
+
+    def __init__(self, track: Track, seed: int, spared: Collection[str] = ()) -> None:
+        self._faults, self._spared = [kind(track, seed) for kind in Fault.__subclasses__()], spared
+        self._queue: deque[dict[str, Tensor]] = deque(maxlen=1 + sum(fault.delay() for fault in self._faults))
+        self.newest: dict[str, Tensor] = {}
+        """Distorted, but neither withheld nor delayed."""
+
+    @property
+    def arrived(self) -> dict[str, Tensor]:
+        return self._queue[0]
+
+    def distorted(self, name: str, weight: Tensor, step: int) -> Tensor:
+        spared = name in self._spared or is_spared(name, weight)
+        for fault in self._faults:
+            weight = fault.distorted(name, weight, spared, step)
+        return weight
+
+    def send(self, weights: NamedTensors, step: int, device: torch.device) -> None:
+        """Step 0 starts afresh, with nothing under way."""
+        self.newest = {}
+        for name, weight in weights:
+            distorted = self.distorted(name, weight, step)
+            self.newest[name] = distorted.to(device, copy=distorted is weight)
+        if step == 0:
+            self._queue.clear()
+        withheld = self._queue and any(fault.withholds(step) for fault in self._faults)
+        self._queue.append(self._queue[-1] if withheld else self.newest)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        # Withheld steps share their tensors, which a checkpoint file cannot.
+        return {
+            f"{age}/{name}": weight.clone() if age and weights is self._queue[age - 1] else weight
+            for age, weights in enumerate(self._queue)
+            for name, weight in weights.items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tensor], device: torch.device) -> None:
+        names = list(self.newest)
+        self._queue.clear()
+        for age in range(len(state) // len(names) if names else 1):
+            self._queue.append({name: state[f"{age}/{name}"].to(device, copy=True) for name in names})
+        self.newest = self._queue[-1]

@@ -1,0 +1,61 @@
+"""Groups of responses to prompts, with their rewards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlzoo.config.run import RolloutSettings
+from rlzoo.engine.protocols import Generator
+from rlzoo.models.rollout import Request, Rollout
+from rlzoo.seeding import sequence_seeds
+from rlzoo.tasks.task import Prompt, Task
+
+Sample = dict[str, Any]
+_SAMPLED_PROMPTS = 4
+
+
+@dataclass(frozen=True)
+class Groups:
+    rollout: Rollout
+    rewards: Tensor  # [prompts, group]
+    timeouts: int = 0
+    prompts: Sequence[Prompt] = ()
+
+    def samples(self, task: Task, step: int, split: str) -> list[Sample]:
+        """The first response to each of the first few prompts, as text."""
+        size, tokens, lengths = self.rewards.shape[1], self.rollout.tokens, self.rollout.lengths
+        return [
+            {
+                "step": step,
+                "split": split,
+                "prompt": task.describe(prompt),
+                "response": task.decode(tokens[index * size, : lengths[index * size]].tolist()),
+                "answer": prompt.answer,
+                "reward": float(self.rewards[index, 0]),
+                "truncated": bool(self.rollout.truncated[index * size]),
+            }
+            for index, prompt in enumerate(self.prompts[:_SAMPLED_PROMPTS])
+        ]
+
+
+def sample_groups(
+    sampler: Generator,
+    task: Task,
+    prompts: Sequence[Prompt],
+    settings: RolloutSettings,
+    key: tuple[int | str, ...],
+    top_logprobs: int = 0,
+    testing: bool = False,
+) -> Groups:
+    size = settings.group_size
+    seeds = sequence_seeds(len(prompts) * size, *key)
+    ids = [prompt.ids for prompt in prompts]
+    rollout = sampler.generate(
+        Request(ids, size, seeds, settings.max_tokens, task.stop_ids, settings.temperature, top_logprobs)
+    )
+    asked = [prompt for prompt in prompts for _ in range(size)]
+    rewards = task.reward(asked, rollout.tokens.numpy(), rollout.lengths.numpy(), testing)
+    return Groups(rollout, torch.from_numpy(rewards.values).view(-1, size), rewards.timeouts, prompts)
