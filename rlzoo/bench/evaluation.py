@@ -1,14 +1,14 @@
-"""A model's accuracy on a test set, resumable after every batch."""
+"""A model's accuracy or mean reward on a test set, resumable after every batch."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from rlzoo.analysis.intervals import over_problems
+from rlzoo.analysis.intervals import over_problems, over_seeds
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
 from rlzoo.config.base import Settings, differences
 from rlzoo.config.run import EngineSettings, TaskSettings, Track
@@ -32,16 +32,22 @@ class EvalSettings(Settings):
     temperature: float = Field(gt=0)
     limit: int = Field(ge=1)
     seed: int
+    task: TaskSettings = TaskSettings()
+    """How to read and reward the problems that `data` names."""
 
 
 def evaluate(
-    settings: EvalSettings, out: Path | None, batch: int, on_progress: Callable[[int, int], None]
+    settings: EvalSettings,
+    out: Path | None,
+    batch: int,
+    on_progress: Callable[[int, int], None],
+    on_notes: Callable[[Sequence[str]], None] = lambda notes: None,
 ) -> dict[str, Any]:
-    task = load_task(
-        TaskSettings(data=settings.data, max_prompt_tokens=2**15), lambda: model_folder(settings.model), training=False
-    )
+    chosen = settings.task.model_copy(update={"data": settings.data, "max_prompt_tokens": 2**15})
+    task = load_task(chosen, lambda: model_folder(settings.model), training=False)
+    on_notes(task.notes)
     model, prompts = model_folder(settings.model), task.test_prompts(settings.limit)
-    identity = settings.model_dump(exclude={"model", "data", "limit"}) | {
+    identity = settings.model_dump(exclude={"model", "data", "limit", "task"}) | {
         "format": FORMAT,
         "problems": len(prompts),
         "hashes": {"weights": weights_hash(model), "data": task.fingerprint},
@@ -82,14 +88,17 @@ def _answer(
     rollout = sampler.generate(
         Request([each.ids for each in prompts], k, seeds, settings.max_tokens, task.stop_ids, settings.temperature)
     )
-    correct = task.grade(
-        [each.answer for each in prompts for _ in range(k)], rollout.tokens.numpy(), rollout.lengths.numpy()
-    ).correct
+    asked = [each for each in prompts for _ in range(k)]
+    tokens, lengths, judged = rollout.tokens.numpy(), rollout.lengths.numpy(), {}
+    if all(each.answer for each in prompts):
+        judged["correct"] = task.grade([each.answer for each in asked], tokens, lengths).correct.tolist()
+    if settings.task.reward or settings.task.environment:
+        judged["rewards"] = task.reward(asked, tokens, lengths).values.tolist()
     texts = [
         task.decode(row[:length]) for row, length in zip(rollout.tokens.tolist(), rollout.lengths.tolist(), strict=True)
     ]
     columns = {
-        "correct": correct.tolist(),
+        **judged,
         "truncated": rollout.truncated.tolist(),
         "lengths": rollout.lengths.tolist(),
         "responses": texts,
@@ -103,13 +112,19 @@ def _answer(
 
 
 def _summarise(lines: list[dict[str, Any]]) -> dict[str, Any]:
-    correct, truncated, lengths = (
-        np.array([line[key] for line in lines], dtype=float) for key in ("correct", "truncated", "lengths")
-    )
-    return {
-        "avg_at_k": over_problems(correct.mean(1)).as_dict(),
-        "pass_at_k": over_problems(correct.max(1)).as_dict(),
-        "truncated": float(truncated.mean()),
-        "length": float(lengths.mean()),
+    columns = {
+        key: np.array([line[key] for line in lines], dtype=float)
+        for key in ("correct", "rewards", "truncated", "lengths")
+        if key in lines[0]
+    }
+    figures = {}
+    if (correct := columns.get("correct")) is not None:
+        figures |= {"avg_at_k": over_problems(correct.mean(1)), "pass_at_k": over_problems(correct.max(1))}
+    if "rewards" in columns:
+        # Student's t, since rewards are not shares.
+        figures["mean_reward"] = over_seeds(columns["rewards"].mean(1).tolist())
+    return {name: figure.as_dict() for name, figure in figures.items()} | {
+        "truncated": float(columns["truncated"].mean()),
+        "length": float(columns["lengths"].mean()),
         "seconds": sum(line["seconds"] for line in lines),
     }

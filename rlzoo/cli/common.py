@@ -28,9 +28,29 @@ class CommonOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SuiteOptions(CommonOptions):
+class TaskOptions(CommonOptions):
+    reward: str | None = None
+    """A Python file whose reward(response, problem) gives a float. It replaces the grader in training."""
+    task: str | None = None
+    """Your own Gymnasium environment, in place of --data: FILE.py, FILE.py:Class, an id, or module:Id."""
+    template: str | None = None
+    """Options of the model's chat template, as key=value,... For Qwen3: enable_thinking=false"""
+
+    def task_changes(self) -> dict[str, str]:
+        """The task's settings that these flags change, as --set would take them."""
+        flags = {"reward": self.reward, "environment": self.task}
+        for option in self.template.split(",") if self.template else ():
+            name, equals, value = option.partition("=")
+            if not equals:
+                raise UserError(f"Write --template as key=value,..., as in enable_thinking=false, not {option!r}.")
+            flags[f"template.{name.strip()}"] = value
+        return {name: value for name, value in flags.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteOptions(TaskOptions):
     suite: str | None = None
-    """A suite's name or TOML file. By default `quick`, or `pretrained` when --data is given."""
+    """A suite's name or TOML file. By default `quick`, or `pretrained` with --data, or with --task and --model."""
     steps: int | None = None
     """Rollout steps in a run."""
     model: str | None = None
@@ -51,8 +71,12 @@ class SuiteOptions(CommonOptions):
         from rlzoo.tasks.wordy import TASKS
 
         flags = {"steps": self.steps, "model.source": self.model, "task.data": self.data, "task.test": self.test}
+        if self.task and (self.data or self.test):
+            raise UserError("An environment poses its own problems. Leave out either --task, or --data and --test.")
+        flags |= {f"task.{name}": value for name, value in self.task_changes().items()}
         changes = [f"{key}={value}" for key, value in flags.items() if value is not None]
-        default = "quick" if self.data in (None, *TASKS) else "pretrained"
+        in_words = self.model not in (None, "start") if self.task else self.data not in (None, *TASKS)
+        default = "pretrained" if in_words else "quick"
         return load_suite(self.suite or default, [*changes, *self.set])
 
 

@@ -1,13 +1,18 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from rlzoo.cli.common import CommonOptions, Outcome, require_at_least, tell
+from rlzoo.cli.common import Outcome, TaskOptions, require_at_least, tell
+from rlzoo.errors import UserError
 from rlzoo.files.text import printable
 
 
 @dataclass(frozen=True)
-class Options(CommonOptions):
-    """Measure a model's accuracy, with a 95% interval over problems. The same command again resumes."""
+class Options(TaskOptions):
+    """Measure a model's accuracy or mean reward, with a 95% interval over problems. The same command again resumes.
+
+    Example: rlzoo eval --model runs/first/model --limit 200
+    """
 
     model: str = "start"
     """A Hugging Face id or folder, or `start` for the embedded checkpoint."""
@@ -20,7 +25,7 @@ class Options(CommonOptions):
     temperature: float = 1.0
     """The sampling temperature."""
     limit: int | None = None
-    """Use only the first so many problems. By default all, or 1,000 of the wordy task."""
+    """Use only the first so many problems. By default all, or 1,000 of the wordy task or an environment."""
     seed: int = 0
     """Fixes the sampling."""
     batch: int = 16
@@ -32,20 +37,33 @@ class Options(CommonOptions):
 def run(options: Options) -> Outcome:
     require_at_least(1, batch=options.batch)
     from rlzoo.bench.evaluation import EvalSettings, evaluate
+    from rlzoo.config.base import parse_value
     from rlzoo.tasks.wordy import TASKS
 
-    values = {name: getattr(options, name) for name in EvalSettings.model_fields}
+    if options.task and options.data != "wordy":
+        raise UserError("An environment poses its own problems. Leave out either --task or --data.")
+    task: dict[str, Any] = {"template": {}}
+    for name, value in options.task_changes().items():
+        if option := name.partition("template.")[2]:
+            task["template"][option] = parse_value(value)
+        else:
+            task[name] = value
+    values = {name: getattr(options, name) for name in EvalSettings.model_fields} | {"task": task}
     if options.limit is None:
         values["limit"] = 1000 if options.data in TASKS else 2**31
     settings = EvalSettings.parse(values, "eval")
-    result = evaluate(settings, options.out, options.batch, lambda done, total: tell([f"{done}/{total} problems"]))
+    result = evaluate(
+        settings, options.out, options.batch, lambda done, total: tell([f"{done}/{total} problems"]), tell
+    )
 
     def show() -> None:
-        tell(result["notes"])
-        print(printable(f"{options.model} on {result['test_set']}, {result['problems']} problems"))
-        for name in ("avg", "pass"):
-            share = result[f"{name}_at_k"]
-            print(f"  {name}@{options.k}: {share['value']:.3f}  [{share['low']:.3f}, {share['high']:.3f}]")
+        problems = result["test_set"].removeprefix("mean reward on ")
+        print(printable(f"{options.model} on {problems}, {result['problems']} problems"))
+        labels = {"avg_at_k": f"avg@{options.k}", "pass_at_k": f"pass@{options.k}", "mean_reward": "mean reward"}
+        for name, label in labels.items():
+            if figure := result.get(name):
+                interval = "" if figure["low"] is None else f"  [{figure['low']:.3f}, {figure['high']:.3f}]"
+                print(f"  {label}: {figure['value']:.3f}{interval}")
         print(
             f"  truncated at {options.max_tokens} tokens: {result['truncated']:.1%}; mean length {result['length']:.0f}"
         )

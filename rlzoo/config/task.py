@@ -1,6 +1,6 @@
 """The settings that choose a run's problems and its reward."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -15,8 +15,8 @@ KNOWN = {  # hub id, configuration, what a results table calls it
 
 
 class TaskSettings(Settings):
-    outside_identity: ClassVar[set[str]] = {"data", "test", "second_test"}
-    """Files count in a run's identity by the task's fingerprint, not by their paths."""
+    outside_identity: ClassVar[set[str]] = {"data", "test", "second_test", "reward", "environment", "template"}
+    """These count in a run's identity by the task's fingerprint: files by what they hold, not by their paths."""
 
     data: str = "wordy"
     """`wordy`, a known data set, a hub id or a problem file."""
@@ -26,3 +26,9 @@ class TaskSettings(Settings):
     """More test problems, whose accuracy gets a column of its own and is not ranked."""
     max_prompt_tokens: int = Field(default=1024, ge=1)
     """Longer prompts are counted and left out."""
+    reward: str | None = None
+    """A Python file whose `reward(response, problem)` replaces the grader in training."""
+    environment: str | None = None
+    """A Gymnasium environment, as a Python file or an id. It takes the place of `data` and `test`."""
+    template: dict[str, Any] = Field(default={})
+    """Options of the model's chat template, as in `task.template.enable_thinking=false`."""

@@ -6,31 +6,60 @@ from pathlib import Path
 
 from rlzoo.config.task import TaskSettings
 from rlzoo.errors import UserError
-from rlzoo.tasks.math_task import Chat, MathTask
+from rlzoo.tasks.chat import Chat, WordyChat
+from rlzoo.tasks.environment import EnvironmentTask
+from rlzoo.tasks.math_task import MathTask
 from rlzoo.tasks.problems import load_problems
+from rlzoo.tasks.reward import RewardedTask, RewardFile
 from rlzoo.tasks.task import Task
 from rlzoo.tasks.wordy import TASKS, WORDS
 
 
 def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training: bool = True) -> Task:
     """The problems are read before `model_folder` is called, so a bad file never waits for a download."""
-    if settings.data in TASKS:
-        if settings.test or settings.second_test:
-            raise UserError("A test set has no effect on the wordy task, which holds out its own problems.")
-        if _speaks_wordy(model_folder()) is False:
-            raise UserError(
-                "The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data."
-            )
-        return TASKS[settings.data]()
-    train = load_problems(settings.data, "train") if training else None
+    if settings.environment:
+        return _environment(settings.environment, settings, model_folder)
+    reward = RewardFile(settings.reward) if settings.reward else None
+    task = _built_in(settings, model_folder) if settings.data in TASKS else _problems(settings, model_folder, training)
+    return RewardedTask(task, reward) if reward else task
+
+
+def _environment(source: str, settings: TaskSettings, model_folder: Callable[[], Path]) -> Task:
+    if settings.reward:
+        raise UserError(f"{source} gives its own rewards, from `step`. Leave out either --reward or --task.")
+    folder = model_folder()
+    chat = WordyChat() if _speaks_wordy(folder) else Chat(folder, settings.template)
+    _require_unset(settings, source, *(["template"] if isinstance(chat, WordyChat) else []))
+    return EnvironmentTask(source, chat, settings.max_prompt_tokens)
+
+
+def _built_in(settings: TaskSettings, model_folder: Callable[[], Path]) -> Task:
+    if settings.test or settings.second_test:
+        raise UserError("A test set has no effect on the wordy task, which holds out its own problems.")
+    _require_unset(settings, "the wordy task", "template")
+    if _speaks_wordy(model_folder()) is False:
+        raise UserError(
+            "The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data."
+        )
+    return TASKS[settings.data]()
+
+
+def _require_unset(settings: TaskSettings, task: str, *names: str) -> None:
+    for name in names:
+        if getattr(settings, name) != TaskSettings.model_fields[name].default:
+            raise UserError(f"task.{name} (--{name.replace('_', '-')}) has no effect on {task}. Leave it out.")
+
+
+def _problems(settings: TaskSettings, model_folder: Callable[[], Path], training: bool) -> Task:
+    train = load_problems(settings.data, "train", settings) if training else None
     test_source = settings.test if training else settings.data
-    test = load_problems(test_source, "test") if test_source else None
-    second = load_problems(settings.second_test, "test") if settings.second_test else None
+    test = load_problems(test_source, "test", settings) if test_source else None
+    second = load_problems(settings.second_test, "test", settings) if settings.second_test else None
     if _speaks_wordy(model_folder()):
         raise UserError(
             f"This model knows only the wordy task, so it cannot read {settings.data}. Name another with --model."
         )
-    return MathTask(Chat(model_folder()), train, test, settings.max_prompt_tokens, second)
+    return MathTask(Chat(model_folder(), settings.template), train, test, settings.max_prompt_tokens, second)
 
 
 def _speaks_wordy(folder: Path) -> bool | None:

@@ -54,8 +54,7 @@ def _parquet_rows(path: Path) -> Rows:
 
     try:
         file = pyarrow.parquet.ParquetFile(path)
-        columns = [name for name in file.schema_arrow.names if plain_name(name) in QUESTION_KEYS + ANSWER_KEYS]
-        rows = (row for batch in file.iter_batches(4096, columns=columns or None) for row in batch.to_pylist())
+        rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
             yield f"{path}, row {number}", row
     except (pyarrow.ArrowException, OSError) as error:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlzoo.config.task import TaskSettings
 from rlzoo.errors import UserError
 from rlzoo.files.text import plain_name
 from rlzoo.tasks.final_answer import final_answer, normalise, plain_number
@@ -22,11 +23,12 @@ class Problem:
     messages: Messages
     """(role, content) pairs, as the file has them."""
     answer: str
+    columns: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def chat(self) -> list[dict[str, str]]:
         """With a request for a final answer, unless the prompt makes its own."""
         chat = [{"role": role, "content": content} for role, content in self.messages]
-        if not any(_ASKS_FOR_A_FORMAT.search(content) for _, content in self.messages):
+        if self.answer and not any(_ASKS_FOR_A_FORMAT.search(content) for _, content in self.messages):
             chat[-1]["content"] += f"\n\n{INSTRUCTION}"
         return chat
 
@@ -63,7 +65,8 @@ class ProblemSet:
         return notes
 
 
-def load_problems(source: str, split: str = "train") -> ProblemSet:
+def load_problems(source: str, split: str = "train", settings: TaskSettings | None = None) -> ProblemSet:
+    rewarded, columns = bool(settings and settings.reward), {}
     answers: dict[Messages, str] = {}
     conflicts: dict[Messages, str] = {}
     rows = 0
@@ -73,11 +76,22 @@ def load_problems(source: str, split: str = "train") -> ProblemSet:
             raise UserError(f"{place}: expected an object with a question and an answer, not {str(row)[:40]!r}.")
         named = {plain_name(key): value for key, value in row.items()}
         messages = _messages(_first(named, QUESTION_KEYS, "question", place), place)
-        answer = _answer(_first(named, ANSWER_KEYS, "answer", place), place)
+        try:
+            answer = _answer(_first(named, ANSWER_KEYS, "answer", place), place)
+        except UserError:
+            if not rewarded:
+                raise
+            answer = ""
+        if rewarded:
+            columns.setdefault(messages, {"question": messages[-1][1], "answer": answer, **row})
         known = answers.setdefault(messages, answer)
         if known != answer and _canonical(known) != _canonical(answer):
             conflicts.setdefault(messages, place)
-    problems = tuple(Problem(messages, answer) for messages, answer in answers.items() if messages not in conflicts)
+    problems = tuple(
+        Problem(messages, answer, columns.get(messages, {}))
+        for messages, answer in answers.items()
+        if messages not in conflicts
+    )
     if not problems:
         raise UserError(f"{source} holds no problems" + (" without conflicting answers." if conflicts else "."))
     name = Path(source).name if is_file(source) else KNOWN.get(source.lower(), ("", "", source))[2]

@@ -1,8 +1,7 @@
 """The task interface: a Gymnasium environment of one-step episodes, with a batched path for the engine."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
@@ -16,6 +15,10 @@ Tokens = NDArray[np.int64]
 class Prompt:
     ids: tuple[int, ...]
     answer: str
+    """Empty where there is no gold answer."""
+    # Not in the repr, which stored runs' fingerprints hash.
+    columns: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """What a user's reward is told of the problem."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,11 @@ class Rewards:
     timeouts: int = 0
 
 
-class Task(gymnasium.Env[Any, Any], ABC):
-    """The observation is a prompt's token ids, the action is a whole response's, and the reward is 0 or 1."""
+class Task(gymnasium.Env[Any, Any]):
+    """The observation is a prompt's token ids, the action is a whole response's, and the reward is 0 or 1.
+
+    A subclass gives `training_prompts`, `test_prompts` and `grade`, or else its own `reset` and `step`.
+    """
 
     test_name: str
     """What an accuracy column calls the test set."""
@@ -42,6 +48,8 @@ class Task(gymnasium.Env[Any, Any], ABC):
     """A hash of the problems."""
     notes: tuple[str, ...] = ()
     """What loading found: duplicates, conflicts, overlap and prompts left out."""
+    next_prompt: Prompt | None = None
+    """What the next `reset` poses, in place of a training prompt of its choice."""
 
     def __init__(self, vocabulary: int) -> None:
         self.vocabulary = vocabulary
@@ -49,17 +57,17 @@ class Task(gymnasium.Env[Any, Any], ABC):
         self.action_space = gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(vocabulary), stack=True)
         self._prompt: Prompt | None = None
 
-    @abstractmethod
     def training_prompts(self, seed: int, start: int, count: int) -> list[Prompt]:
         """A stretch of the endless stream of training prompts that `seed` fixes."""
+        return []
 
-    @abstractmethod
     def test_prompts(self, limit: int) -> list[Prompt]:
         """Held-out prompts, the same for every run."""
+        return []
 
-    @abstractmethod
     def grade(self, answers: Sequence[str], tokens: Tokens, lengths: Tokens) -> Graded:
         """Judge responses, given as padded [seq, tok] ids, against one answer each."""
+        raise NotImplementedError(f"{type(self).__name__} must define step or grade.")
 
     def reward(self, prompts: Sequence[Prompt], tokens: Tokens, lengths: Tokens, testing: bool = False) -> Rewards:
         """What the engine calls, with one prompt for each response. A test's rewards are averaged into accuracy."""
@@ -76,13 +84,14 @@ class Task(gymnasium.Env[Any, Any], ABC):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tokens, dict[str, Any]]:
         super().reset(seed=seed)
-        self._prompt = self.training_prompts(int(self.np_random.integers(2**62)), 0, 1)[0]
-        return np.array(self._prompt.ids), {}
+        seed = int(self.np_random.integers(2**62))
+        self._prompt, self.next_prompt = self.next_prompt or next(iter(self.training_prompts(seed, 0, 1)), None), None
+        return np.array(self._prompt.ids if self._prompt else (), dtype=np.int64), {}
 
     def step(self, action: Tokens) -> tuple[Tokens, float, bool, bool, dict[str, Any]]:
         if self._prompt is None:
             raise gymnasium.error.ResetNeeded("Call reset() for a new prompt before step().")
         prompt, self._prompt = self._prompt, None
         tokens = np.asarray(action, dtype=np.int64)
-        correct = len(tokens) and self.grade([prompt.answer], tokens[None], np.array([len(tokens)])).correct[0]
-        return np.concatenate([prompt.ids, tokens]), float(correct), True, False, {"answer": prompt.answer}
+        reward = len(tokens) and self.reward([prompt], tokens[None], np.array([len(tokens)])).values[0]
+        return np.concatenate([prompt.ids, tokens]), float(reward), True, False, {"answer": prompt.answer}
