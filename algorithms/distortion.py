@@ -13,6 +13,7 @@ class Distortion(Correction):
     paper = "arXiv 2602.01103, Eq. 17-18"
     formula = "w = delta if exp(old_logp) < p_low, else 1"
     base = "gspo"
+    control = True
 
     delta: float = Field(default=2.0, ge=0)
     """The weight of an unlikely token."""

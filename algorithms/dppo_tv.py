@@ -10,8 +10,12 @@ from rlzoo import Advantage, Aggregation, Batch, RatioObjective, Term
 class DPPOTV(RatioObjective):
     """Masks a token once its probability, and not its ratio, has moved too far in the advantage's direction.
 
-    The rollout anchor follows secondary accounts of the paper. verl anchors at the old policy outside bypass
-    mode, and its cap is 20, 3 or 10,000 by configuration.
+    The formula and the rollout anchor are Eq. 12 to 14 of the paper, and the gradient equals that of the authors'
+    code. The paper's cap is 5 at scale and `none` in its sanity test. Runs stored in format 1 used `cap=20`, which
+    is in neither the paper nor that code. The bound is 0.15 in two of its experiments, and 0.2 in the other four.
+
+    The divisor is not confirmed: Eq. 12 is a plain sum, which differs from ours by a constant. `anchor=old` moves
+    the weight as well as the mask, as verl does outside bypass mode; the paper's ablation moves only the mask.
     """
 
     paper = "arXiv 2602.04879"
@@ -25,8 +29,8 @@ class DPPOTV(RatioObjective):
     """The largest divergence where A < 0."""
     delta_high: float = Field(default=0.15, gt=0)
     """The largest divergence where A > 0."""
-    cap: float = Field(default=20.0, gt=0)
-    """The largest weight of a token."""
+    cap: float | None = Field(default=5.0, gt=0)
+    """The largest weight of a token. None is no bound."""
 
     def divergence(self, logp: Tensor, anchor_logp: Tensor) -> Tensor:
         return (logp.exp() - anchor_logp.exp()).abs()
@@ -37,5 +41,5 @@ class DPPOTV(RatioObjective):
         too_high = (ratio > 1) & (moved > self.delta_high)
         too_low = (batch.advantage < 0) & (ratio < 1) & (moved > self.delta_low)
         masked = torch.where(batch.advantage > 0, too_high, too_low)
-        weight = ratio.clamp(max=self.cap).masked_fill(masked, 0)
+        weight = ratio.clamp(0, self.cap).masked_fill(masked, 0)
         return Term(weight * batch.advantage * batch.logp, clip_fraction=masked)

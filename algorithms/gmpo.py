@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 import torch
 from pydantic import Field
+from rlzoo.algorithms.kpop import KPop
 from torch import Tensor
 
 from rlzoo import Batch, Correction, ImportanceWeight, RatioObjective, Term, bounded_exp
@@ -11,6 +12,7 @@ class GMPO(RatioObjective):
     """The geometric mean of a response's token ratios, each clipped in log space.
 
     A token weight also enters as its geometric mean over the response, as in verl. TRL's GMPO ignores it.
+    So a probe rescales whole responses here and favours no token, and one weight of 0 or less silences a response.
     """
 
     paper = "arXiv 2507.20673"
@@ -29,12 +31,12 @@ class GMPO(RatioObjective):
         return Term(batch.advantage * bounded_exp(batch.response_mean(held)), clip_fraction=clipped)
 
     def corrected(self, batch: Batch, weights: Sequence[Tensor], corrections: Sequence[Correction]) -> Term:
-        means = [batch.response_mean(weight.log()).exp() for weight in weights]
+        means = [batch.response_mean(weight.clamp(min=0).log()).exp() for weight in weights]
         return super().corrected(batch, means, corrections)
 
     def conflict(self, correction: Correction) -> str | None:
-        if isinstance(correction, ImportanceWeight) and (correction.is_level, correction.is_mode) == ("token", "mask"):
+        if (
+            isinstance(correction, ImportanceWeight) and (correction.is_level, correction.is_mode) == ("token", "mask")
+        ) or isinstance(correction, KPop):
             return "GMPO takes the geometric mean of the weights, so one masked token would silence its whole response"
-        if correction.base == "gspo":
-            return "GMPO averages weights over the response, so a probe would favour no token; use gspo or grpo"
         return super().conflict(correction)

@@ -1,13 +1,15 @@
 from pydantic import Field
 
-from rlzoo import Advantage, Aggregation, Batch, ClippedObjective, Correction, ImportanceWeight, Term, bounded_exp
+from rlzoo import Advantage, Aggregation, Batch, ClippedObjective, Term, bounded_exp
 
 
 class MiniRL(ClippedObjective):
     """REINFORCE with a capped token weight that covers both staleness and mismatch, and PPO's clip as a mask.
 
     Its ablations are `rollout_is=false`, `aggregation=seq-mean-token-mean` and `eps_low=none,eps_high=none`.
-    The formula follows secondary accounts of the paper; that the cap acts on r rho is our reading.
+    The formula and the defaults are Eq. 7 and section 4.2 of the paper, and the gradient equals that of the DPPO
+    authors' MiniRL. With more than one update on a rollout the paper adds routing replay, which is a setting of
+    the suite and is not turned on by this file.
     """
 
     paper = "arXiv 2512.01374"
@@ -29,7 +31,7 @@ class MiniRL(ClippedObjective):
         value = weight.clamp(max=self.cap).masked_fill(clipped, 0) * batch.advantage * batch.logp
         return Term(value, clip_fraction=clipped, cap_fraction=(weight > self.cap) & (batch.advantage != 0))
 
-    def conflict(self, correction: Correction) -> str | None:
-        if self.rollout_is and isinstance(correction, ImportanceWeight):
+    def holds_rho(self) -> str | None:
+        if self.rollout_is:
             return "MiniRL already weights by rho, which would count twice; set rollout_is=false"
-        return super().conflict(correction)
+        return super().holds_rho()

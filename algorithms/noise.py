@@ -14,6 +14,7 @@ class Noise(Correction):
     paper = "arXiv 2602.01103, Eq. 21"
     formula = "w = 1 + sigma z, z ~ N(0, 1)"
     base = "gspo"
+    control = True
     prepare_reads_logp = False
 
     sigma: float = Field(default=0.2, ge=0)

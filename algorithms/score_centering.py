@@ -30,6 +30,8 @@ class ScoreCentering(Objective):
     def conflict(self, correction: Correction) -> str | None:
         if isinstance(correction, ImportanceWeight) and correction.is_level != "token":
             return "the expectation is taken at each position, so the weight must be a token's; set is_level=token"
+        if getattr(correction, "weights_by_rho", False):
+            return "the expectation is worked out only for a weight that depends on rho alone; use tis or icepop"
         return None
 
     def surrogate(self, batch: Batch) -> Term:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from rlzoo.objective.algorithm import Algorithm
-from rlzoo.objective.samples import GROUP, gradient, normal, sample_batch, sample_metrics, sample_rewards, uniform
+from rlzoo.objective.samples import GROUP, gradient, normal, sample_batch, sample_lines, sample_rewards, uniform
 
-_GROUPS, _STEPS = 64, 20
+_GROUPS, _STEPS, _RATE_EVERY = 64, 100, 4
 
 
 def behaviour(algorithm: Algorithm, max_length: int) -> tuple[float, ...]:
@@ -25,9 +25,13 @@ def behaviour(algorithm: Algorithm, max_length: int) -> tuple[float, ...]:
         batch = algorithm.prepare(replace(batch, state=state, step=1 + seed * _STEPS), seed)
         loss = algorithm.loss(batch).loss
         outputs += [gradient(loss, leaf) for leaf in leaves]
-        outputs += [torch.tensor([algorithm.rate_scale(batch)])] if algorithm.scales_rate else []
-        for step in range(seed * _STEPS, (seed + 1) * _STEPS) if algorithm.remembers else ():
-            state = algorithm.next_state(state, sample_metrics(algorithm, batch, step + 1))
+        if algorithm.remembers or algorithm.scales_rate:
+            rates = []
+            for line in sample_lines(algorithm, batch, range(batch.step, batch.step + _STEPS)):
+                if line["step"] % _RATE_EVERY == 0:
+                    rates.append(algorithm.rate_scale(replace(batch, state=state, step=line["step"])))
+                state = algorithm.next_state(state, line)
+            outputs.append(torch.tensor(rates))
     projections = ((each.double() * normal(tuple(each.shape), "direction")).sum() for each in outputs)
     return tuple(float(f"{float(each):.7g}") for each in projections)
 

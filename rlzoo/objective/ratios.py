@@ -8,7 +8,12 @@ from torch import Tensor
 
 from rlzoo.objective.batch import Batch, bounded_exp
 from rlzoo.objective.importance import ImportanceWeight
-from rlzoo.objective.parts import Correction, Objective, Term
+from rlzoo.objective.parts import Correction, Objective, Part, Term
+
+
+def weights_by_rho(kind: type[Part]) -> bool:
+    """A correction that is no `ImportanceWeight` says so in a class variable of this name."""
+    return issubclass(kind, ImportanceWeight) or getattr(kind, "weights_by_rho", False)
 
 
 class RatioObjective(Objective):
@@ -24,10 +29,14 @@ class RatioObjective(Objective):
     def ratio(self, batch: Batch) -> Tensor:
         return bounded_exp(self.log_ratio(batch))
 
-    def conflict(self, correction: Correction) -> str | None:
-        if self.anchor == "rollout" and isinstance(correction, ImportanceWeight):
+    def holds_rho(self) -> str | None:
+        """If the surrogate already corrects for the sampler, what to tell someone who adds a weight on rho."""
+        if self.anchor == "rollout":
             return "with anchor=rollout the ratio already holds rho, which would count twice; set anchor=old"
         return None
+
+    def conflict(self, correction: Correction) -> str | None:
+        return self.holds_rho() if weights_by_rho(type(correction)) else None
 
 
 class ClippedObjective(RatioObjective):

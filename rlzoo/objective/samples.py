@@ -1,5 +1,6 @@
 """Seeded batches with every field filled, for checking an algorithm without a model."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -50,20 +51,24 @@ def sample_batch(algorithm: Algorithm, advantages: Tensor, seed: int, staleness:
     )
 
 
-def sample_metrics(algorithm: Algorithm, batch: Batch, step: int) -> dict[str, Any]:
-    """A step's line for `next_state`, from a run whose length, entropy and mismatch surge after step 40."""
-    noise, surge = 1 + 0.05 * float(normal((1,), step, "metrics")), 1.05 ** max(0, step - 40)
-    rising = {"length": 0.5 * WIDTH, "entropy": 0.8, "grad_norm": 0.5, "truncated": 0.01, "router_flips": 0.05}
+def sample_lines(algorithm: Algorithm, batch: Batch, steps: range) -> Iterator[dict[str, Any]]:
+    """Lines of metrics for `next_state`, from a run whose length, entropy and more surge fourfold after step 40."""
+    rising = {"length": 0.25 * WIDTH, "entropy": 0.8, "grad_norm": 0.5, "truncated": 0.01, "router_flips": 0.05}
     level = {"reward": 0.5, "flat_groups": 0.2, "loss": 0.01, "J": 1.0, "J_normalised": 0.01, "clip_fraction": 0.0}
-    return {
-        "step": step,
-        **{name: value * noise * surge for name, value in rising.items()},
-        **{name: value * noise for name, value in level.items()},
+    fixed = {
         **{"rounds": 1, "groups_trained": len(batch.mask) // GROUP, "grader_timeouts": 0, "updates": 4},
         **{"kl_to_base": None, "rate_scale": algorithm.rate_scale(batch)},
         **discrepancy(batch.old_logp, batch.rollout_logp, batch.mask),
         **algorithm.loss(batch).metrics,
     }
+    for step, noise in zip(steps, (1 + 0.05 * normal((len(steps),), steps.start, "metrics")).tolist(), strict=True):
+        surge = 4 ** min(1, max(0, step - 40) / 30)
+        yield {
+            "step": step,
+            **{name: value * noise * surge for name, value in rising.items()},
+            **{name: value * noise for name, value in level.items()},
+            **fixed,
+        }
 
 
 def gradient(loss: Tensor, wrt: Tensor | None) -> Tensor:

@@ -10,8 +10,8 @@ from typing import Any
 from rlzoo.config.base import parse_value
 from rlzoo.errors import UserError, unknown
 from rlzoo.objective.algorithm import Algorithm, Description
-from rlzoo.objective.importance import ImportanceWeight
 from rlzoo.objective.parts import Correction, Objective, Part
+from rlzoo.objective.ratios import weights_by_rho
 from rlzoo.objective.sources import Source, find, installed, part_class
 
 
@@ -51,7 +51,7 @@ def build(description: Description) -> Algorithm:
     name, settings = description.name, description.settings
     classes = {source.name: part_class(source) for source in description.parts}
     for (first, one), (second, other) in combinations(classes.items(), 2):
-        if issubclass(one, ImportanceWeight) and issubclass(other, ImportanceWeight):
+        if weights_by_rho(one) and weights_by_rho(other):
             raise UserError(f"{first} and {second} both weight by rho, which would count twice. Keep one.")
         if shared := sorted(one.model_fields.keys() & other.model_fields.keys()):
             raise UserError(f"{first} and {second} both have a setting named {shared[0]}. Rename one.")

@@ -56,9 +56,9 @@ SPECS = {
     "kl_cov": "kl-cov",
     "kl_cov_large": "kl-cov:fraction=0.1,coef=1",
     "opsm": "opsm:opsm_delta=0.1",
-    "dppo_tv": "dppo-tv:anchor=old,norm_length=16",
-    "dppo_tv_rollout_anchor": "dppo-tv:norm_length=16",
-    "dppo_kl": "dppo-kl:anchor=old,norm_length=16",
+    "dppo_tv": "dppo-tv:anchor=old,norm_length=16,cap=20",
+    "dppo_tv_rollout_anchor": "dppo-tv:norm_length=16,cap=20",
+    "dppo_kl": "dppo-kl:anchor=old,norm_length=16,cap=20",
     "dppo_tv_capped": "dppo-tv:anchor=old,norm_length=16,cap=3",
 }
 SEQUENCE_FORM = {"gspo_tis_token": "gspo+tis", "probe_low_prob_plain_gspo": "distortion"}
