@@ -10,6 +10,10 @@ class UserError(ValueError):
     """The command prints the message alone and exits with status 2."""
 
 
+class UserCodeError(UserError):
+    """A user's Python file raised, exited or hung."""
+
+
 class RunError(RuntimeError):
     """A run stopped through no mistake of the user's. The command prints the message and exits with status 1."""
 

@@ -30,6 +30,12 @@ def find_collapse(history: History) -> Collapse | None:
     return min(found, key=lambda each: each.step, default=None)
 
 
+def is_past_saving(history: History) -> bool:
+    """Collapsed, with the last two evaluations under half of the start accuracy. A suite may end such a run."""
+    accuracy = history["accuracy"].values
+    return len(accuracy) > 2 and accuracy[-2:].max() < KEPT_SHARE * accuracy[0] and find_collapse(history) is not None
+
+
 def _levels(series: Series) -> tuple[float, float, float, int]:
     """The floor, the smoothed peak, the final level, and how many points make the last."""
     tail = min(series.window, 20)

@@ -16,7 +16,7 @@ from rlzoo.errors import UserError
 from rlzoo.files.writing import to_json
 from rlzoo.runs.history import History
 from rlzoo.runs.record import Record
-from rlzoo.runs.results import compact, find_runs
+from rlzoo.runs.results import compact, find_runs, to_four_digits
 from rlzoo.runs.stored import StoredRun
 
 FORMAT = 1
@@ -40,6 +40,11 @@ class Row:
     @cached_property
     def scores(self) -> list[RunScores]:
         return [score_run(history) for history in self.histories]
+
+    @property
+    def failed_rules(self) -> list[str]:
+        records = (self.record, *(run.record for run in self.runs.values()))
+        return sorted({rule for record in records for rule in record.algorithm.failed_rules})
 
     @property
     def collapsed(self) -> int:
@@ -138,27 +143,33 @@ def _contrast(usual: Record, other: Record) -> str:
 
 
 def _rows(runs: list[StoredRun]) -> list[Row]:
-    rows: dict[tuple[str, str], Row] = {}
+    rows: list[Row] = []
     for run in sorted(
         runs, key=lambda run: (run.record.algorithm.name, to_json(run.record.entry()), run.record.settings.seed)
     ):
         name, seed = run.record.algorithm.name, run.record.settings.seed
-        key = (name, to_json(run.record.entry()))
-        if key not in rows:
-            namesakes = sum(other == name for other, _ in rows)
-            rows[key] = Row(run.record, f"{name} (version {namesakes + 1})" if namesakes else name)
-        kept = rows[key].runs.setdefault(seed, run) if run.is_complete else run
-        if kept is not run and compact(kept).metrics != compact(run).metrics:
+        namesakes = [row for row in rows if row.record.algorithm.name == name]
+        row = next((row for row in namesakes if not row.record.entry_changes(run.record)), None)
+        if row is None:
+            rows.append(row := Row(run.record, f"{name} (version {len(namesakes) + 1})" if namesakes else name))
+        kept = row.runs.setdefault(seed, run) if run.is_complete else run
+        if kept is not run and _rounded(kept) != _rounded(run):
             raise UserError(
                 f"Two runs of {name} on {run.record.track} have seed {seed} but different results. "
                 "Leave one of their folders out."
             )
-    return list(rows.values())
+    return rows
+
+
+def _rounded(run: StoredRun) -> list[dict[str, Any]]:
+    return [to_four_digits(line) for line in compact(run).metrics]
 
 
 def _ranked(rows: list[Row], seeds: list[int]) -> list[Row]:
     for row in rows:
-        if missing := [seed for seed in seeds if seed not in row.runs]:
+        if row.failed_rules:
+            row.unranked_because = f"fails check ({', '.join(row.failed_rules)})"
+        elif missing := [seed for seed in seeds if seed not in row.runs]:
             row.unranked_because = f"no finished run for seed {', '.join(map(str, missing))}"
         elif not row.runs:
             row.unranked_because = "no finished run"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlzoo.analysis.leaderboard import Board, Row
-from rlzoo.bench.run import Job, describe
+from rlzoo.bench.job import Job, describe
 from rlzoo.bench.runner import grid_of_jobs
 from rlzoo.config.base import differences
 from rlzoo.config.suite import load_suite
@@ -17,7 +17,7 @@ from rlzoo.runs.stored import StoredRun
 def changed_algorithms(runs: Sequence[StoredRun]) -> list[str]:
     """The algorithms that no longer do what they did when they ran."""
     distinct = {
-        (each.algorithm.name, each.suite.length_factor, each.settings.rollout.max_tokens, each.algorithm.behaviour)
+        (each.algorithm.spec, each.suite.length_factor, each.settings.rollout.max_tokens, each.algorithm.behaviour)
         for each in (run.record for run in runs if run.is_complete)
     }
     return sorted(
@@ -34,6 +34,8 @@ def require_publishable(runs: Sequence[StoredRun]) -> None:
         raise UserError(
             f"{from_files[0]} ran from a file that others lack. Move it into algorithms/ and run it by its name."
         )
+    if failing := sorted({run.record.algorithm.name for run in runs if run.record.algorithm.failed_rules}):
+        raise UserError(f"{failing[0]} fails `rlzoo check`, so it cannot be ranked. Mend it, and run it again.")
     if changed := changed_algorithms(runs):
         raise UserError(f"{', '.join(changed)} changed behaviour since these runs. Run them again first.")
 
@@ -43,7 +45,7 @@ def rerun_jobs(board: Board, row: Row, seeds: Sequence[int], root: Path) -> list
     if missing := sorted(set(seeds) - row.runs.keys()):
         raise UserError(f"{row.label} has no run with seed {missing[0]} on {board.title}.")
     suite = load_suite(record.suite.source, record.suite.changes)
-    jobs = grid_of_jobs(suite, [record.algorithm.name], [record.track], seeds or sorted(row.runs), root)
+    jobs = grid_of_jobs(suite, [record.algorithm.spec], [record.track], seeds or sorted(row.runs), root)
     if changed := differences(record.conditions(), describe(jobs[0])[0].conditions()):
         raise UserError(f"The suite {record.suite.source} has changed since {row.label} ran: {'; '.join(changed[:6])}.")
     return jobs

@@ -1,115 +1,81 @@
 """One run, from its description to its finished folder."""
 
 import contextlib
-import hashlib
-import platform
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
-import torch
-
-import rlzoo
-from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.backends.cluster.plan import plan
+from rlzoo.analysis.collapse import is_past_saving
 from rlzoo.backends.open_backend import open_backend
-from rlzoo.config.run import EngineSettings
-from rlzoo.config.suite import Suite
+from rlzoo.bench.check.conformance import conformance
+from rlzoo.bench.export import export, write_model
+from rlzoo.bench.forks import begin_fork, require_forkable
+from rlzoo.bench.job import Job, describe, with_behaviour
+from rlzoo.engine.held_out import EVALUATED
 from rlzoo.engine.loop import Trainer
 from rlzoo.engine.measure import Metrics
-from rlzoo.errors import WorkerError, first_line
-from rlzoo.files.tensors import disk_errors
-from rlzoo.machine import cpu_name
-from rlzoo.models.load_model import choose_device, model_folder, weights_hash
+from rlzoo.errors import UserError, WorkerError, first_line
+from rlzoo.files.tensors import CHECKPOINT
 from rlzoo.objective.algorithm import Algorithm
-from rlzoo.objective.behaviour import behaviour
-from rlzoo.objective.spec import widened
+from rlzoo.objective.sources import Source
+from rlzoo.objective.spec import build
+from rlzoo.runs.checkpoints import Checkpoint, kept_checkpoints
 from rlzoo.runs.folder import RunFolder
-from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
-from rlzoo.runs.stored import RECORD, StoredRun
-from rlzoo.runs.tracking import Tracker, mirroring, require_trackers
-from rlzoo.tasks.load_task import load_task
-from rlzoo.tasks.task import Task
+from rlzoo.runs.record import Status
+from rlzoo.runs.stored import MODEL, RECORD, StoredRun
+from rlzoo.runs.tracking import mirroring
 
+OnNotes = Callable[[Sequence[str]], None]
 
-@dataclass(frozen=True)
-class Job:
-    algorithm: Algorithm
-    suite: Suite
-    track: str
-    seed: int
-    folder: Path
-    trackers: tuple[Tracker, ...] = ()
-    keep_model: bool = True
-    ray_address: str | None = None
-
-
-def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Task, Path]:
-    """All that can be checked and recorded before the weights load."""
-    require_trackers(job.trackers)
-    settings = job.suite.run_settings(job.track, job.seed)
-    algorithm, engine = widened(job.algorithm, job.suite.length_factor), settings.engine
-    if engine.on_cluster:
-        plan(settings, Architecture.without_weights(settings.model.source))
-    # On a cluster this process holds no model, and the workers' devices go into `implementation`.
-    device = choose_device("cpu" if engine.on_cluster else engine.device)
-    task = task or load_task(settings.task, lambda: model_folder(settings.model.source))
-    model = model_folder(settings.model.source)
-    sources = algorithm.description.parts
-    record = Record(
-        algorithm=AlgorithmRecord(
-            name=algorithm.name,
-            settings=algorithm.settings,
-            parts=tuple(source.name for source in sources),
-            files={source.name: source.text for source in sources if source.target is None},
-        ),
-        suite=job.suite.record(),
-        track=job.track,
-        settings=settings,
-        test_set=job.suite.test_label(task.test_name),
-        second_test_set=task.second_test_name,
-        hashes=Hashes(
-            weights=weights_hash(model),
-            data=task.fingerprint,
-            algorithm=hashlib.sha256("".join(source.sha256 for source in sources).encode()).hexdigest(),
-        ),
-        versions=_versions(engine),
-        hardware={
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(),
-            "threads": engine.thread_count,
-        },
-        notes=task.notes,
-    )
-    return record, algorithm, task, model
+_FLAT_STEPS = 3
+_SMALL_CHECKPOINT_BYTES = 2**26
+_FAILED_RULES: dict[tuple[tuple[Source, ...], str], tuple[str, ...]] = {}
 
 
 def train(
     job: Job,
     on_step: Callable[[Metrics], None] = lambda metrics: None,
-    on_notes: Callable[[Sequence[str]], None] = lambda notes: None,
+    on_notes: OnNotes = lambda notes: None,
     on_restart: Callable[[str], None] = lambda reason: None,
+    on_warning: Callable[[str], None] | None = None,
 ) -> StoredRun:
-    """Start the run, resume it, or return it if it is over. `on_step` sees the stored steps too."""
+    """Start the run, resume or extend it, or return it if it is over. `on_step` sees the stored steps too."""
     record, algorithm, task, model = describe(job)
+    if job.fork:
+        require_forkable(job.fork, record)
     with RunFolder.claim(job.folder, record) as folder:
         on_notes(folder.record.notes)
-        restarts = record.settings.cluster.restarts
+        progress = _Progress(job, folder, on_step, on_warning or (lambda warning: on_notes([warning])))
         while not folder.record.is_over:
             try:
+                if not (job.folder / CHECKPOINT).exists():
+                    progress.vet(algorithm)
                 with open_backend(model, record.settings, task, job.folder, job.ray_address) as backend:
                     folder.record = folder.record.model_copy(update={"implementation": backend.implementation})
-                    _train(job, Trainer(algorithm, task, backend, record.settings), folder, on_step)
+                    progress.train(Trainer(algorithm, task, backend, record.settings))
             except BaseException as error:
                 _record_stop(folder, error)
-                if not isinstance(error, WorkerError) or not restarts:
+                if not isinstance(error, WorkerError) or not progress.may_restart():
                     raise
-                restarts, note = restarts - 1, f"{error} Resuming from the last checkpoint."
+                note = f"{error} Resuming from the last checkpoint."
                 folder.record = folder.record.model_copy(update={"notes": (*folder.record.notes, note)})
                 on_restart(note)
-        folder.drop_checkpoint()
-        return StoredRun.read(job.folder)
+        run = StoredRun.read(job.folder)
+        if lacks_model(job) and not run.diverged:
+            _export_finished(job, len(run.metrics))
+        return run
+
+
+def lacks_model(job: Job) -> bool:
+    return job.keep_model and not (job.folder / MODEL).exists()
+
+
+def _export_finished(job: Job, steps: int) -> None:
+    if (kept := kept_checkpoints(job.folder).get(steps)) is None:
+        raise UserError(
+            f"{job.folder} finished without keeping its weights, so there is no model to save. "
+            "Run it again with another --out."
+        )
+    export(Checkpoint(job.folder, steps, kept), job.folder / MODEL, job.ray_address)
 
 
 def _record_stop(folder: RunFolder, error: BaseException) -> None:
@@ -123,43 +89,108 @@ def _record_stop(folder: RunFolder, error: BaseException) -> None:
             folder.update(status=status, error=f"{type(error).__name__}: {first_line(error)}")
 
 
-def _train(job: Job, trainer: Trainer, folder: RunFolder, on_step: Callable[[Metrics], None]) -> None:
-    if state := folder.load_checkpoint():
-        trainer.load_state_dict(state)
-    del state
-    folder.update(status="running", error=None)
-    settings, diverged = trainer.settings, False
-    if not trainer.steps_done:
-        probed = behaviour(trainer.algorithm, settings.rollout.max_tokens)
-        folder.update(algorithm=folder.record.algorithm.model_copy(update={"behaviour": probed}))
-    with mirroring(job.trackers, job.folder, folder.record) as mirror:
-        for metrics in folder.rewind(trainer.steps_done):
-            mirror(metrics)
-            on_step(metrics)
-        saved_at, interval = time.monotonic(), settings.engine.checkpoint_seconds
-        while trainer.steps_done < settings.steps and not diverged:
-            metrics = trainer.step()
-            folder.append(metrics)
-            if trainer.steps_done in (1, settings.steps):
-                folder.save_tokens(trainer.steps_done, *trainer.token_logps)
-            diverged = bool(metrics.get("non_finite"))
-            if not diverged and trainer.steps_done < settings.steps and time.monotonic() - saved_at >= interval:
-                folder.save_checkpoint(trainer.state_dict())
-                folder.update(seconds=folder.record.seconds + time.monotonic() - saved_at)
-                saved_at = time.monotonic()
-            mirror(metrics)
-            on_step(metrics)
-    if job.keep_model and not diverged:
-        with disk_errors():
-            trainer.backend.learner.export(job.folder / "model")
-    seconds = folder.record.seconds + time.monotonic() - saved_at
-    folder.update(status="collapsed" if diverged else "finished", seconds=seconds)
+def failed_rules(algorithm: Algorithm) -> tuple[str, ...]:
+    """Tried once in each process, on a copy, so that the run's own algorithm has seen nothing."""
+    key = (algorithm.description.parts, repr(algorithm.settings))
+    if key not in _FAILED_RULES:
+        _FAILED_RULES[key] = tuple(each.rule for each in conformance(build(algorithm.description)) if not each.passed)
+    return _FAILED_RULES[key]
 
 
-def _versions(engine: EngineSettings) -> dict[str, str]:
-    versions = {"rlzoo": rlzoo.__version__, "python": platform.python_version()}
-    cluster = ("ray", "vllm", "megatron-core", "transformer-engine") if engine.on_cluster else ()
-    for package in ("torch", "numpy", "transformers", "math-verify", *cluster):
-        with contextlib.suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    return versions
+class _Progress:
+    """Takes a trainer through its steps, and keeps the folder up to date."""
+
+    def __init__(
+        self, job: Job, folder: RunFolder, on_step: Callable[[Metrics], None], on_warning: Callable[[str], None]
+    ) -> None:
+        self._job, self._folder, self._on_step, self._on_warning = job, folder, on_step, on_warning
+        self._settings, self._lines = folder.record.settings, list[Metrics]()
+        self._restarts, self._saved_at = 0, time.monotonic()
+
+    def vet(self, algorithm: Algorithm) -> None:
+        record = with_behaviour(self._folder.record, algorithm)
+        checked = record.algorithm.model_copy(update={"failed_rules": failed_rules(algorithm)})
+        self._folder.record = record.model_copy(update={"algorithm": checked})
+        if checked.failed_rules:
+            rules = ", ".join(checked.failed_rules)
+            self._warn(f"{algorithm.name} fails `rlzoo check` ({rules}). It is never ranked, and may resume wrongly.")
+
+    def may_restart(self) -> bool:
+        """A failure before the first step would only repeat. Each checkpoint renews the allowance."""
+        self._restarts += 1
+        return bool(self._lines) and self._restarts <= self._settings.cluster.restarts
+
+    def train(self, trainer: Trainer) -> None:
+        job, folder = self._job, self._folder
+        if job.fork and not (job.folder / CHECKPOINT).exists():
+            begin_fork(job.fork, folder)
+        if state := folder.load_checkpoint():
+            trainer.load_state_dict(state)
+        del state
+        folder.update(status="running", error=None)
+        self._lines = folder.rewind(trainer.steps_done)
+        if self._lines and len(self._lines) < self._settings.steps:
+            folder.unfinish(self._lines, EVALUATED)
+        with mirroring(job.trackers, job.folder, folder.record) as mirror:
+            for metrics in self._lines:
+                mirror(metrics)
+                self._on_step(metrics)
+            self._saved_at = time.monotonic()
+            while trainer.steps_done < self._settings.steps and not self._ended_by("non_finite", "stopped"):
+                self._step(trainer)
+                mirror(self._lines[-1])
+                self._on_step(self._lines[-1])
+        self._finish(trainer)
+
+    def _ended_by(self, *keys: str) -> bool:
+        return any(line.get(key) for line in self._lines[-1:] for key in keys)
+
+    def _step(self, trainer: Trainer) -> None:
+        folder, settings, metrics = self._folder, self._settings, trainer.step()
+        step, self._lines = trainer.steps_done, [*self._lines, metrics]
+        may_stop = settings.evaluation.stop_on_collapse and "accuracy" in metrics and step < settings.steps
+        if may_stop and is_past_saving(StoredRun(folder.record, self._lines).history()):
+            metrics["stopped"] = 1
+        folder.append_samples(trainer.samples)
+        folder.append(metrics)
+        if step in (1, settings.steps) or self._ended_by("stopped"):
+            folder.save_tokens(step, *trainer.token_logps)
+        self._warn_if_flat()
+        kept = bool(self._job.keep_every) and step % (self._job.keep_every or 1) == 0
+        due = step < settings.steps and time.monotonic() - self._saved_at >= settings.engine.checkpoint_seconds
+        if (kept or due) and not self._ended_by("non_finite"):
+            self._save(trainer, kept)
+
+    def _save(self, trainer: Trainer, kept: bool = False) -> None:
+        self._folder.save_checkpoint(trainer.state_dict(), trainer.steps_done if kept else None)
+        self._folder.update(seconds=self._folder.record.seconds + time.monotonic() - self._saved_at)
+        self._restarts, self._saved_at = 0, time.monotonic()
+
+    def _finish(self, trainer: Trainer) -> None:
+        """The last checkpoint extends, forks or exports the run. After a divergence, the last sound one stays."""
+        job, folder = self._job, self._folder
+        wanted = job.keep_model or job.keep_every or self._settings.engine.on_cluster
+        keep = wanted or sum(each.nbytes for each in trainer.state_dict().values()) <= _SMALL_CHECKPOINT_BYTES
+        if not self._ended_by("non_finite"):
+            if keep and trainer.steps_done not in kept_checkpoints(job.folder):
+                self._save(trainer)
+            if job.keep_model or (job.folder / MODEL).exists():
+                write_model(trainer.backend.learner, job.folder / MODEL)
+        status: Status = "collapsed" if self._ended_by("non_finite", "stopped") else "finished"
+        folder.finish(status, folder.record.seconds + time.monotonic() - self._saved_at, bool(keep))
+
+    def _warn_if_flat(self) -> None:
+        recent = self._lines[-_FLAT_STEPS:]
+        if all(line.get("flat_groups") == 1 for line in recent):
+            cause = (
+                "A group of one response has nothing to be compared with: raise rollout.group_size."
+                if self._settings.rollout.group_size == 1
+                else "Read samples.jsonl: the problems may be too hard or too easy, or the reward never varies."
+            )
+            self._warn(f"Every group's rewards are equal, so there is no advantage and nothing is learnt. {cause}")
+
+    def _warn(self, warning: str) -> None:
+        record = self._folder.record
+        if warning not in record.notes:
+            self._folder.record = record.model_copy(update={"notes": (*record.notes, warning)})
+            self._on_warning(f"warning: {warning}")

@@ -7,21 +7,22 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 from rlzoo.analysis.early_warning import LIMITS
-from rlzoo.bench.run import Job, describe, train
+from rlzoo.bench.job import Job, describe, stored_record, with_behaviour
+from rlzoo.bench.run import lacks_model, train
 from rlzoo.config.base import differences
 from rlzoo.config.suite import Suite
-from rlzoo.errors import RunError, UserError, first_line
+from rlzoo.errors import RunError, UserCodeError, UserError, first_line
 from rlzoo.files.text import file_name, printable
 from rlzoo.objective.spec import algorithm
-from rlzoo.runs.stored import RECORD, read_record, run_folders
+from rlzoo.runs.stored import METRICS, StoredRun, read_record, run_folders
 from rlzoo.runs.tracking import Tracker
 
 OnStep = Callable[[Job, dict[str, Any]], None]
@@ -46,38 +47,65 @@ def grid_of_jobs(
     root: Path,
     trackers: tuple[Tracker, ...] = (),
     keep_models: bool = False,
+    keep_every: int | None = None,
 ) -> list[Job]:
     """An empty list means the suite's. Seeds come outermost, so that a stopped command has whole seeds."""
     algorithms = [algorithm(spec) for spec in specs or suite.algorithms]
+    keep_models = keep_models or suite.engine.on_cluster  # days of a cluster must leave more than metrics
     return [
-        Job(each, suite, track, seed, folder_for(root, each.name, track, seed), trackers, keep_models)
+        Job(each, suite, track, seed, folder_for(root, each.name, track, seed), trackers, keep_models, None, keep_every)
         for seed in seeds or suite.seeds
         for track in tracks or suite.tracks
         for each in algorithms
     ]
 
 
+def loadable(specs: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The specs that load, and what went wrong in the files of the rest. With none left, that is an error."""
+    sound, broken = [], []
+    for spec in specs:
+        try:
+            algorithm(spec)
+            sound.append(spec)
+        except UserCodeError as error:
+            broken.append(f"{spec} is left out: {error}")
+    if broken and not sound:
+        raise UserError("\n".join(broken))
+    return sound, broken
+
+
 def unfinished(jobs: Sequence[Job], root: Path, on_notes: Callable[[Sequence[str]], None]) -> list[Job]:
     """The jobs still to run. Anything that would clash with what `root` holds is refused first."""
     examples = {(job.algorithm.name, job.track): job for job in jobs}
     task = describe(jobs[0])[2]
-    wanted = {key: describe(job, task)[0] for key, job in examples.items()}
-    by_track = {track: record for (_, track), record in wanted.items()}
-    on_notes(next(iter(wanted.values())).notes)
+    wanted = {key: describe(job, task)[:2] for key, job in examples.items()}
+    by_track = {track: record for (_, track), (record, _) in wanted.items()}
+    on_notes(next(iter(by_track.values())).notes)
+    asked = {job.folder for job in jobs}
     for folder in run_folders(root):
         stored = read_record(folder)
-        changed = differences(stored.conditions(), by_track.get(stored.track, stored).conditions())
-        changed += differences(stored.entry(), wanted.get((stored.algorithm.name, stored.track), stored).entry())
+        same_track = by_track.get(stored.track, stored)
+        extended = {"steps": None} if folder in asked and same_track.settings.steps > stored.settings.steps else {}
+        changed = differences(stored.conditions() | extended, same_track.conditions() | extended)
+        if (namesake := wanted.get((stored.algorithm.name, stored.track))) and stored.entry_changes(namesake[0]):
+            changed += stored.entry_changes(with_behaviour(*namesake))
         if changed:
             raise UserError(
                 f"{folder} was run with other settings, and is left as it is. Choose another --out, or undo:\n  "
                 + "\n  ".join(changed[:12])
             )
-    return [job for job in jobs if not ((job.folder / RECORD).exists() and read_record(job.folder).is_over)]
+    return [job for job in jobs if not _is_done(job)]
+
+
+def _is_done(job: Job) -> bool:
+    stored = stored_record(job.folder)
+    if stored is None or not stored.is_over or stored.settings.steps < job.suite.steps:
+        return False
+    return not lacks_model(job) or StoredRun.read(job.folder).diverged
 
 
 def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable[[Job], None]) -> list[Failure]:
-    """One run's failure does not stop the others."""
+    """One run's failure does not stop the others, but those that would repeat it are not tried."""
     waiting, failures = deque(jobs), []
     busy: dict[Any, tuple[Any, Job]] = {}
     context = multiprocessing.get_context("spawn")
@@ -114,11 +142,26 @@ def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable
                 del busy[connection]
                 failures += [Failure(job, *content)] if content else []
                 on_end(job)
+                for doomed in _doomed(failures[-1], waiting) if content else ():
+                    waiting.remove(doomed)
+                    failures.append(replace(failures[-1], job=doomed))
+                    on_end(doomed)
                 if waiting and kind != "died":
                     assign(connection, process)
     finally:
         _stop(processes, [process for process, _ in busy.values()])
     return failures
+
+
+def _doomed(failure: Failure, waiting: Iterable[Job]) -> list[Job]:
+    """A cluster or an algorithm's file that fails before the first step will do so again."""
+    job = failure.job
+    if (job.folder / METRICS).exists():
+        return []
+    if job.suite.engine.on_cluster and not failure.users_mistake:
+        return list(waiting)
+    blamed = failure.users_mistake and any(part.path in failure.message for part in job.algorithm.description.parts)
+    return [other for other in waiting if blamed and other.algorithm is job.algorithm]
 
 
 def _stop(processes: list[Any], running: list[Any]) -> None:
@@ -142,13 +185,14 @@ def _serve(connection: Connection, quiet: bool) -> None:
 
     try:
         while True:
-            connection.send(("end", outcome_of(partial(train, connection.recv(), report, on_restart=_tell))))
+            tell = partial(_tell, job := connection.recv())
+            connection.send(("end", outcome_of(partial(train, job, report, on_restart=tell, on_warning=tell))))
     except (KeyboardInterrupt, EOFError, ConnectionError):
         return
 
 
-def _tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+def _tell(job: Job, message: str) -> None:
+    print(printable(f"{job.label}: {message}"), file=sys.stderr)
 
 
 def outcome_of(work: Callable[[], object]) -> tuple[str, bool] | None:

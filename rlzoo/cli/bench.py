@@ -3,7 +3,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from rlzoo.cli.common import Outcome, SuiteOptions, require_at_least, require_distinct
+from rlzoo.cli.common import Outcome, SuiteOptions, require_at_least, require_distinct, tell
 from rlzoo.cli.leaderboard import rank_and_write
 
 
@@ -22,13 +22,15 @@ class Options(SuiteOptions):
     workers: int | None = None
     """Runs at a time. By default, as many as the cores hold."""
     keep_models: bool = False
-    """Save each run's final weights."""
+    """Save each run's final weights. Cluster suites always do."""
+    keep_every: int | None = None
+    """Keep a checkpoint every so many steps, to fork or export."""
     dry_run: bool = False
     """Run nothing. Check the suite, and print its placement and memory on each GPU."""
 
 
 def run(options: Options) -> Outcome:
-    require_at_least(1, workers=options.workers)
+    require_at_least(1, workers=options.workers, keep_every=options.keep_every)
     require_at_least(0, seeds=min(options.seeds, default=0))
     require_distinct(algorithms=options.algorithms, tracks=options.tracks, seeds=options.seeds)
     suite = options.load_suite()
@@ -37,18 +39,23 @@ def run(options: Options) -> Outcome:
 
         return dry_run(suite, options.algorithms, options.tracks, options.seeds)
 
-    from rlzoo.bench.runner import grid_of_jobs
+    from rlzoo.bench.runner import grid_of_jobs, loadable
     from rlzoo.cli.running import explain, require_success, run_jobs
     from rlzoo.files.writing import exclusive
     from rlzoo.report.templates import require_ours
 
     root = options.out or Path("runs") / Path(suite.name).name
-    chosen = (options.algorithms, options.tracks, options.seeds)
-    jobs = grid_of_jobs(suite, *chosen, root, options.track_with, options.keep_models)
+    specs, broken = loadable(options.algorithms)
+    tell(broken)
+    chosen = (specs, options.tracks, options.seeds)
+    jobs = grid_of_jobs(suite, *chosen, root, options.track_with, options.keep_models, options.keep_every)
     require_ours(root / "README.md", root / "index.html")
     with exclusive(root):
         failures = run_jobs(jobs, root, options.workers, options.ray_address)
         if len(failures) == len(jobs):
             require_success(failures)
         ranked = rank_and_write([root], root)
-    return Outcome(ranked.result, ranked.show, *explain(failures))
+    status, problem = explain(failures)
+    return Outcome(
+        ranked.result, ranked.show, status or 2 * bool(broken), "\n".join([*broken, *[problem][: bool(status)]])
+    )

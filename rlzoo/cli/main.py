@@ -17,6 +17,7 @@ COMMANDS = {
     "bench": ("bench", "run algorithms x tracks x seeds, and rank them"),
     "leaderboard": ("leaderboard", "score stored runs, and write their tables and pages"),
     "eval": ("evaluate", "measure a model's accuracy, with its interval"),
+    "export": ("export", "write a kept checkpoint as a Hugging Face model"),
     "grade": ("grade", "audit the grader on your own responses"),
     "inspect": ("inspect", "show what each correction would do to your trainer's log-probs"),
     "preflight": ("preflight", "test whether this cluster can run a suite"),

@@ -7,16 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from rlzoo.backends.cluster.connection import connected
-from rlzoo.bench.run import Job
+from rlzoo.bench.job import Job
 from rlzoo.bench.runner import Failure, run_all, unfinished
 from rlzoo.cli.common import tell
 from rlzoo.errors import RunError, UserError
 from rlzoo.machine import cores
 from rlzoo.report.progress import RunDisplay
-
-
-def _label(job: Job) -> str:
-    return f"{job.algorithm.name} {job.track} seed {job.seed}"
 
 
 def run_jobs(
@@ -45,8 +41,8 @@ def _shown(jobs: Sequence[Job], run: Callable[..., list[Failure]], workers: int)
         failures = run(
             jobs,
             workers=workers,
-            on_step=lambda job, metrics: display.step(_label(job), metrics, suite.tracks[job.track].staleness),
-            on_end=lambda job: display.end(_label(job)),
+            on_step=lambda job, metrics: display.step(job.label, metrics, suite.tracks[job.track].staleness),
+            on_end=lambda job: display.end(job.label),
         )
     seconds, done = time.monotonic() - began, len(jobs) - len(failures)
     tell([f"{done} runs in {seconds:.0f} s: {3600 * done / seconds:.0f} runs an hour."])
@@ -56,7 +52,8 @@ def _shown(jobs: Sequence[Job], run: Callable[..., list[Failure]], workers: int)
 def explain(failures: Sequence[Failure]) -> tuple[int, str]:
     """The exit status and the message."""
     status = 0 if not failures else 2 if all(each.users_mistake for each in failures) else 1
-    details = "\n".join(f"{_label(each.job)}: {each.message}" for each in failures[:5])
+    distinct = {each.message: each.job.label for each in reversed(failures)}
+    details = "\n".join(f"{label}: {message}" for message, label in list(distinct.items())[:5])
     return status, f"{len(failures)} runs failed; the same command resumes them.\n{details}"
 
 

@@ -1,6 +1,7 @@
 """Checkpoint files: safetensors with a format version, written whole or not at all."""
 
 import errno
+import fnmatch
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,14 +23,14 @@ def save_tensors(path: Path, state: Mapping[str, Tensor]) -> None:
         save_file(tensors, partial, metadata={"rlzoo_format": CHECKPOINT_FORMAT})
 
 
-def load_tensors(path: Path) -> dict[str, Tensor]:
+def load_tensors(path: Path, names: str = "*") -> dict[str, Tensor]:
     try:
         with safe_open(path, "pt") as file:
             if (version := (file.metadata() or {}).get("rlzoo_format")) != CHECKPOINT_FORMAT:
                 raise UserError(
                     f"{path} has format {version}, but this rlzoo reads {CHECKPOINT_FORMAT}. Upgrade rlzoo."
                 )
-            return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return {name: file.get_tensor(name).clone() for name in fnmatch.filter(file.keys(), names)}
     except SafetensorError as error:
         raise UserError(f"{path} is damaged ({error}). Delete {CHECKPOINT} to repeat the run from its start.") from None
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from rlzoo.errors import UserError, first_line
+from rlzoo.errors import UserCodeError, UserError, first_line
 
 TIME_LIMIT = "RLZOO_CALL_SECONDS"
 """The environment variable that sets how long one call into a user's file may take."""
@@ -136,7 +136,7 @@ def point_at_line(error: BaseException, texts: Mapping[str, str]) -> None:
     for path, line in reversed(places):
         if path in texts and line:
             code = "".join(texts[path].splitlines()[line - 1 : line]).strip()
-            raise UserError(f"{path}:{line}: {_cause(error)}\n    {code}") from error
+            raise UserCodeError(f"{path}:{line}: {_cause(error)}\n    {code}") from error
 
 
 def _cause(error: BaseException) -> str:

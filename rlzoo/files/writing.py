@@ -18,8 +18,7 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(path.name + ".partial")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        make_durable(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -43,10 +42,16 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def append_line(path: Path, value: Any) -> None:
+def append_line(path: Path, value: Any, durable: bool = True) -> None:
+    """Without `durable` the line survives the process, but a power cut only after `make_durable`."""
     with path.open("a", encoding="utf-8") as file:
         file.write(to_json(value) + "\n")
-        file.flush()
+    if durable:
+        make_durable(path)
+
+
+def make_durable(path: Path) -> None:
+    with path.open("rb+") as file:
         os.fsync(file.fileno())
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import pkgutil
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rlzoo.errors import UserError, unknown
-from rlzoo.files.user_code import execute, guarded, helpers_of, point_at_line, read_code
+from rlzoo.files.user_code import digest, execute, guarded, helpers_of, point_at_line, read_code
 from rlzoo.objective.parts import Part
 
 ENTRY_POINT_GROUP = "rlzoo.algorithms"
@@ -83,8 +84,8 @@ def part_class(source: Source) -> type[Part]:
     leaves = [each for each in dict.fromkeys(defined) if not any(each in other.__mro__[1:] for other in defined)]
     if len(leaves) != 1:
         raise UserError(
-            f"{source.path} must define one subclass of rlzoo.Objective, Correction or RateRule, but has {len(leaves)}. "
-            "`rlzoo new NAME` writes an example."
+            f"{source.path} must define one subclass of rlzoo.Objective, Correction or RateRule, "
+            f"but has {len(leaves)}. `rlzoo new NAME` writes an example."
         )
     if missing := sorted(leaves[0].__abstractmethods__):
         raise UserError(f"{source.path}: {leaves[0].__name__} lacks the method {missing[0]}(self, batch).")
@@ -98,3 +99,15 @@ def texts_of(sources: Iterable[Source]) -> dict[str, str]:
 def blame(error: Exception, sources: Iterable[Source]) -> None:
     """If the error passed through one of these files, raise a UserError that names the innermost line."""
     point_at_line(error, texts_of(sources))
+
+
+def source_hash(sources: Iterable[Source]) -> str:
+    """Of each part's text, the user's modules that it imports, and the files of its base classes."""
+    texts = []
+    for source in sources:
+        bases = [each for each in part_class(source).__mro__[1:] if issubclass(each, Part)]
+        files = {getattr(sys.modules.get(each.__module__), "__file__", None) or "" for each in bases}
+        others = {path for path in files - {"", source.path} if Path(path).parent != Path(__file__).parent}
+        inherited = sorted(read_code(Path(path), "imported") for path in others - dict(source.helpers).keys())
+        texts += [source.text, *(text for _, text in source.helpers), *inherited]
+    return digest("".join(map(digest, texts)))

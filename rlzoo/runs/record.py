@@ -1,20 +1,23 @@
 """run.json: all that is needed to repeat a run, and to know which runs may be compared."""
 
+import hashlib
 import json
 import shlex
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
+from rlzoo.config.base import differences
 from rlzoo.config.run import RunSettings
 from rlzoo.config.suite import SuiteRecord
 from rlzoo.errors import UserError
+from rlzoo.files.tolerance import same_behaviour
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["running", "interrupted", "failed", "collapsed", "finished"]
-"""`collapsed` is a run that went non-finite. `failed` is an error, which says nothing of stability."""
+"""`collapsed` is a run that a collapse ended early. `failed` is an error, which says nothing of stability."""
 
 
 class AlgorithmRecord(BaseModel):
@@ -25,6 +28,50 @@ class AlgorithmRecord(BaseModel):
     """The source of each part that came from a user's file."""
     behaviour: tuple[float | None, ...] = ()
     """What it made of fixed inputs when the run began."""
+    helpers: dict[str, str] | None = None
+    """The source of the user's modules that those files import. None in format 1, which did not look."""
+    control: bool = False
+    failed_rules: tuple[str, ...] = ()
+    """The rules of `rlzoo check` that it failed when the run began."""
+    pinned: dict[str, Any] = {}
+    """Settings that were defaults when it ran, and are no longer."""
+
+    @property
+    def spec(self) -> str:
+        """What builds the same algorithm today."""
+        added = [f"{key}={value}" for key, value in self.pinned.items()]
+        return self.name + ("," if "=" in self.name else ":") + ",".join(added) if added else self.name
+
+    def acts_like(self, other: Self) -> bool:
+        """Whether only the text of installed code differs, as after an upgrade that edits a comment."""
+        helpers = self.helpers is None or other.helpers is None or self.helpers == other.helpers
+        known = bool(self.behaviour) and same_behaviour(self.behaviour, other.behaviour)
+        return self.files == other.files and helpers and known
+
+
+class Parent(BaseModel):
+    """The run that a fork came from."""
+
+    folder: str
+    step: int
+    algorithm: str
+    track: str
+    seed: int
+    identity: str
+
+    @classmethod
+    def of(cls, record: "Record", folder: Path, step: int) -> Self:
+        # Without the steps, since the parent may be extended; without the seed, so that forks of seeds share a table.
+        made_of = {key: value for key, value in record.identity().items() if key not in ("steps", "seed")}
+        identity = hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()[:16]
+        return cls(
+            folder=str(folder),
+            step=step,
+            algorithm=record.algorithm.name,
+            track=record.track,
+            identity=identity,
+            seed=record.settings.seed,
+        )
 
 
 class Hashes(BaseModel):
@@ -50,17 +97,30 @@ class Record(BaseModel):
     """`compiled`, `pytorch` or `transformers`; on a cluster, each side and its device."""
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
+    parent: Parent | None = None
 
     @property
     def is_over(self) -> bool:
         return self.status in ("finished", "collapsed")
 
-    def command(self, seeds: list[int]) -> str:
+    def command(self, seeds: list[int], out: str = "runs/again") -> str:
         """The command that repeats this run with these seeds."""
-        words = ["rlzoo", "bench", self.algorithm.name, "--suite", self.suite.source, "--tracks", self.track]
+        words = ["rlzoo", "bench", self.algorithm.spec, "--suite", self.suite.source, "--tracks", self.track]
         words += ["--seeds", *map(str, seeds or [self.settings.seed])]
+        if self.parent:
+            origin = ["--from", f"{self.parent.folder}@{self.parent.step}", "--suite", self.suite.source]
+            words = [
+                "rlzoo",
+                "train",
+                self.algorithm.spec,
+                *origin,
+                "--track",
+                self.track,
+                "--seed",
+                str(self.settings.seed),
+            ]
         words += ["--set", *self.suite.changes] if self.suite.changes else []
-        return shlex.join([*words, "--out", "runs/again"])
+        return shlex.join([*words, "--out", out])
 
     def conditions(self) -> dict[str, Any]:
         """What must be equal for runs to share a table. Files count by their hashes, not their paths."""
@@ -68,6 +128,7 @@ class Record(BaseModel):
             "seed": True,
             "model": {"source"},
             "task": self.settings.task.outside_identity,
+            "evaluation": {"base_every"},
             "engine": {"checkpoint_seconds"},
             "cluster": self.settings.cluster.outside_identity,
         } | dict.fromkeys(self.settings.engine.unused_tables, True)
@@ -76,6 +137,7 @@ class Record(BaseModel):
             "start weights": self.hashes.weights[:16],
             "problems": self.hashes.data[:16],
             **self.settings.model_dump(mode="json", exclude=ignored),
+            **({"forked from": self.parent.model_dump(exclude={"folder", "seed"})} if self.parent else {}),
         }
 
     def entry(self) -> dict[str, Any]:
@@ -85,20 +147,40 @@ class Record(BaseModel):
     def identity(self) -> dict[str, Any]:
         """What must be equal for one run to continue another."""
         named = {"track": self.track, "seed": self.settings.seed, "algorithm parts": "+".join(self.algorithm.parts)}
-        return self.conditions() | self.entry() | named
+        return self.conditions() | self.entry() | named | ({"parent's seed": self.parent.seed} if self.parent else {})
+
+    def entry_changes(self, other: Self) -> list[str]:
+        """What keeps the other run from sharing this one's row."""
+        excused = {"algorithm source": None} if self.algorithm.acts_like(other.algorithm) else {}
+        return differences(self.entry() | excused, other.entry() | excused)
+
+    def obstacles_to(self, wanted: Self) -> list[str]:
+        """What keeps `wanted` from resuming this run, or from extending it."""
+        excused = dict.fromkeys([*self.entry(), *(["steps"] if wanted.settings.steps > self.settings.steps else [])])
+        return self.entry_changes(wanted) + differences(self.identity() | excused, wanted.identity() | excused)
 
 
 def parse_record(stored: Any, place: Path | str) -> Record:
     version = stored.get("format") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise UserError(f"{place} has format {version}, but this rlzoo reads up to {FORMAT}. Upgrade rlzoo.")
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise UserError(f"{place} is not a record of rlzoo: it has no format version.")
     try:
-        return Record.model_validate(stored)
+        record = Record.model_validate(stored)
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{place} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+    return _from_format_1(record) if version == 1 else record
+
+
+def _from_format_1(record: Record) -> Record:
+    """DPPO's cap was then 20 by default, and the probes were not yet marked as controls."""
+    old = record.algorithm
+    built_in = set(old.parts) - old.files.keys()
+    capped = built_in & {"dppo-tv", "dppo-kl"} and old.settings.get("cap") == 20 and "cap=" not in old.name
+    added = {"pinned": {"cap": 20} if capped else {}, "control": bool(built_in & {"distortion", "noise"})}
+    return record.model_copy(update={"algorithm": old.model_copy(update=added)})
 
 
 def parse_json(text: bytes, place: Path | str) -> Any:

@@ -11,14 +11,25 @@ from typing import Any
 from rlzoo.errors import UserError
 from rlzoo.files.text import file_name
 from rlzoo.files.writing import make_folder, replacing, to_json
+from rlzoo.runs.record import FORMAT as RECORD_FORMAT
 from rlzoo.runs.record import parse_json, parse_record
 from rlzoo.runs.stored import StoredRun, require_step, run_folders
 
 FORMAT, SUFFIX, MAX_BYTES = 1, ".results.json.gz", 2**29
 _SERIES = (
-    *("reward", "accuracy", "start_accuracy", "mismatch", "probe_gap", "start_probe_gap", "entropy", "grad_norm"),
-    *("length", "non_finite", "J", "pcc", "rho_max", "router_flips", "mismatch_no_replay"),
-    *("second_accuracy", "start_second_accuracy"),
+    *(
+        "step",
+        "reward",
+        "accuracy",
+        "start_accuracy",
+        "mismatch",
+        "probe_gap",
+        "start_probe_gap",
+        "entropy",
+        "grad_norm",
+    ),
+    *("length", "non_finite", "stopped", "J", "pcc", "rho_max", "router_flips", "mismatch_no_replay"),
+    *("second_accuracy", "start_second_accuracy", "rate_scale"),
 )
 # Token samples are large, and only the paper's figures 3 and 7 use them.
 _WITH_TOKENS = ("grpo", "tis")
@@ -38,17 +49,21 @@ def find_runs(root: Path) -> list[StoredRun]:
 
 
 def compact(run: StoredRun) -> StoredRun:
-    """What a results file keeps: the series that scores and figures use, to four digits."""
-    metrics = [
-        {"step": line["step"]}
-        | {
-            key: float(f"{value:.4g}")
+    """What a results file keeps: the series that scores and figures use, to four digits after the first step."""
+    lines = [
+        {
+            key: value
             for key, value in line.items()
             if value is not None and (key in _SERIES or key.endswith("_fraction") or key.startswith("rho_bin_"))
         }
         for line in run.metrics
     ]
+    metrics = lines[:1] + [to_four_digits(line) for line in lines[1:]]
     return StoredRun(run.record, metrics, run.tokens if run.record.algorithm.name in _WITH_TOKENS else ())
+
+
+def to_four_digits(line: dict[str, Any]) -> dict[str, Any]:
+    return {key: value if key == "step" else float(f"{value:.4g}") for key, value in line.items()}
 
 
 def read_results(path: Path) -> list[StoredRun]:
@@ -80,7 +95,11 @@ def _unpacked(stored: dict[str, Any], path: Path) -> StoredRun:
 def _packed(run: StoredRun) -> dict[str, Any]:
     keys = sorted({key for line in run.metrics for key in line})
     series = {key: [line.get(key) for line in run.metrics] for key in keys}
-    return {"record": run.record.model_dump(mode="json"), "series": series, "tokens": run.tokens}
+    return {
+        "record": run.record.model_dump(mode="json") | {"format": RECORD_FORMAT},
+        "series": series,
+        "tokens": run.tokens,
+    }
 
 
 def _slot(run: StoredRun) -> tuple[str, str, int]:

@@ -10,7 +10,7 @@ from rlzoo.files.writing import whole_lines
 from rlzoo.runs.history import History
 from rlzoo.runs.record import Record, parse_json, parse_record
 
-RECORD, METRICS = "run.json", "metrics.jsonl"
+RECORD, METRICS, SAMPLES, MODEL = "run.json", "metrics.jsonl", "samples.jsonl", "model"
 
 
 def run_folders(root: Path) -> list[Path]:
@@ -55,10 +55,12 @@ class StoredRun:
     @property
     def is_complete(self) -> bool:
         """By the series, so that a run cut short cannot pass for a whole one."""
-        ended = len(self.metrics) == self.record.settings.steps or any(
-            line.get("non_finite") for line in self.metrics[-1:]
-        )
-        return self.record.is_over and ended
+        stopped = any(line.get("stopped") for line in self.metrics[-1:])
+        return self.record.is_over and (len(self.metrics) == self.record.settings.steps or stopped or self.diverged)
+
+    @property
+    def diverged(self) -> bool:
+        return any(line.get("non_finite") for line in self.metrics[-1:])
 
     def history(self, name: str = "") -> History:
         settings, margin = self.record.settings, self.record.suite.scoring.learning_margin

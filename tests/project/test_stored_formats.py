@@ -61,7 +61,7 @@ def test_an_evaluation_is_read_and_not_repeated(cli, stored):
 
 def test_a_later_format_is_refused_and_left_alone(cli, stored):
     record, checkpoint = stored / "finished/run.json", stored / "interrupted/checkpoint.safetensors"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     assert "Upgrade rlzoo" in cli.refusal("leaderboard", "finished")
     save_file({name: value.clone() for name, value in load_file(checkpoint).items()}, checkpoint, {"rlzoo_format": "2"})
     assert "Upgrade rlzoo" in cli.refusal("train", "plain.py", *SUITE, "--out", "interrupted")
