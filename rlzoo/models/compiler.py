@@ -16,8 +16,8 @@ from rlzoo.errors import first_line
 from rlzoo.models.qwen3_files import Qwen3MoeConfig
 
 _SOURCE = Path(__file__).parent / "kernel"
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-_FLAGS = "-std=c++17 -O3 -fPIC -fno-math-errno -fno-trapping-math -fassociative-math -fno-signed-zeros"
+# Sums keep their written order, which rounding relies on. NaN and infinity keep their meaning.
+_FLAGS = "-std=c++17 -O3 -fPIC -Wno-psabi -fno-math-errno -fno-trapping-math -ffp-contract=fast -fno-strict-aliasing"
 
 
 @cache
@@ -33,6 +33,16 @@ def load_kernel(config: Qwen3MoeConfig) -> ctypes.CDLL | None:
         return None
 
 
+def compiler_command() -> list[str]:
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    tuning = ["-march=native", "-mprefer-vector-width=512"] if x86 else []
+    return [*shlex.split(os.environ.get("CXX", "c++")), *_FLAGS.split(), *tuning]
+
+
+def compile_library(command: list[str], source: Path, library: Path) -> None:
+    _run([*command, "-shared", str(source), "-o", str(library)])
+
+
 def _build(config: Qwen3MoeConfig) -> Path:
     sizes = {
         "LAYERS": config.num_hidden_layers,
@@ -46,11 +56,8 @@ def _build(config: Qwen3MoeConfig) -> Path:
         "VOCAB": config.vocab_size,
         "NORM_EPS": config.rms_norm_eps,
     }
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
     command = [
-        *shlex.split(os.environ.get("CXX", "c++")),
-        *_FLAGS.split(),
-        *(["-march=native", "-mprefer-vector-width=512"] if x86 else []),
+        *compiler_command(),
         *(f"-D{name}={float(size) if name == 'NORM_EPS' else int(size)}" for name, size in sizes.items()),
     ]
     # The predefined macros name the compiler and the CPU's features: machines may share a home folder.
@@ -63,7 +70,7 @@ def _build(config: Qwen3MoeConfig) -> Path:
     with FileLock(library.with_suffix(".lock")):
         if not library.exists():
             partial = library.with_suffix(f".{os.getpid()}.partial")
-            _run([*command, "-shared", str(_SOURCE / "exports.cpp"), "-o", str(partial)])
+            compile_library(command, _SOURCE / "exports.cpp", partial)
             partial.replace(library)
     return library
 

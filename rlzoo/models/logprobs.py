@@ -21,6 +21,8 @@ def token_logprobs(
     model: Model, weights: Weights, hidden: Tensor, wanted: Tensor, temperature: float, entropy: bool = False
 ) -> TokenLogProbs:
     """`wanted` is [token, any]: the ids to score at each position."""
+    if fused := getattr(model, "fused_logprobs", None):
+        return TokenLogProbs(*fused(weights, hidden, wanted, temperature, entropy))
 
     def score(rows: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         logits = model.logits(weights, rows)

@@ -4,6 +4,7 @@ import ctypes
 import weakref
 from ctypes import c_float, c_int32, c_int64, c_void_p
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,14 @@ from rlzoo.models.qwen3_moe import Qwen3Moe, rotary_angles
 from rlzoo.models.rollout import Request, Rollout, pad_right
 from rlzoo.seeding import uniforms
 
-# The kernel holds a whole attention matrix, so longer sequences take the PyTorch path.
+# The kernel keeps every attention weight, so longer sequences take the PyTorch path.
 _MAX_POSITIONS = 512
+_TABLES_KEPT = 8
 
 
 def fits_kernel(config: Qwen3MoeConfig) -> bool:
     sizes = (config.hidden_size, config.moe_intermediate_size, config.num_experts, config.head_dim // 2)
-    small = max(sizes) <= 256 and config.vocab_size <= 4096
+    small = max(sizes) <= 256 and config.vocab_size <= 4096 and config.num_attention_heads * config.head_dim <= 1024
     return small and all(size % 16 == 0 for size in (*sizes, config.vocab_size))
 
 
@@ -49,17 +51,36 @@ class _Generation(ctypes.Structure):
     )
 
 
-def _address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> c_void_p:
-    if tensor is not None and not (tensor.dtype == dtype and tensor.is_contiguous() and tensor.is_cpu):
+class _Scoring(ctypes.Structure):
+    _fields_ = (
+        ("count", c_int64),
+        ("columns", c_int64),
+        *_pointers("head hidden wanted all_logp"),
+        ("temperature", c_float),
+    )
+
+
+def _data(tensor: Tensor, dtype: torch.dtype = torch.float32) -> int:
+    if not (tensor.dtype is dtype and tensor.is_contiguous() and tensor.is_cpu):
         raise TypeError(f"The kernel needs a contiguous {dtype} tensor on the CPU, not {tensor.dtype}.")
-    return c_void_p(None if tensor is None else tensor.data_ptr())
+    return tensor.data_ptr()
 
 
-def _require_range(values: Tensor, limit: int, what: str) -> None:
-    # The kernel indexes memory by these.
-    low, high = values.aminmax()
-    if int(low) < 0 or int(high) >= limit:
-        raise ValueError(f"{what} must lie in [0, {limit}), but range from {int(low)} to {int(high)}.")
+def _address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> c_void_p:
+    return c_void_p(None if tensor is None else _data(tensor, dtype))
+
+
+# In the order of `Fault` in exports.cpp.
+_FAULTS = (
+    "Token ids must lie within the model's vocabulary.",
+    "Every prompt must have a token, and must fit in its row of ids together with its response.",
+    "Replayed experts must lie within the model's experts.",
+)
+
+
+def _raise_for(fault: int) -> None:
+    if fault:
+        raise ValueError(_FAULTS[fault - 1])
 
 
 @lru_cache(maxsize=8)
@@ -76,6 +97,46 @@ class _Tape:
         weakref.finalize(self, kernel.free_tape, self.handle)
 
 
+class _Score(torch.autograd.Function):
+    """The head, its softmax and the entropy, in one pass."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        head: Tensor,
+        wanted: Tensor,
+        kernel: Any,
+        temperature: float,
+        entropy: bool,
+        keep: bool,
+    ) -> tuple[Tensor, Tensor]:
+        logp, spread = torch.empty(wanted.shape), torch.zeros(len(hidden))
+        all_logp = torch.empty(len(hidden), len(head)) if keep else None
+        job = _scoring(hidden, head, wanted, all_logp, temperature)
+        _raise_for(kernel.score(ctypes.byref(job), _address(logp), _address(spread if entropy else None)))
+        ctx.save_for_backward(hidden, head, wanted, all_logp, spread)
+        ctx.kernel, ctx.temperature = kernel, temperature
+        ctx.set_materialize_grads(False)
+        if not entropy:
+            ctx.mark_non_differentiable(spread)
+        return logp, spread
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        hidden, head, wanted, all_logp, spread = ctx.saved_tensors
+        dlogp, dspread = (None if each is None else each.contiguous() for each in given)
+        dhidden, dhead = torch.empty_like(hidden), torch.zeros_like(head)
+        job = _scoring(hidden, head, wanted, all_logp, ctx.temperature)
+        ctx.kernel.score_gradient(ctypes.byref(job), *map(_address, (spread, dlogp, dspread, dhidden, dhead)))
+        return dhidden, dhead, None, None, None, None, None
+
+
+def _scoring(hidden: Tensor, head: Tensor, wanted: Tensor, all_logp: Tensor | None, temperature: float) -> _Scoring:
+    pointers = (_address(head), _address(hidden), _address(wanted, torch.long), _address(all_logp))
+    return _Scoring(*wanted.shape, *pointers, temperature)
+
+
 class NativeQwen3Moe(Qwen3Moe):
     kind = "compiled"
 
@@ -83,18 +144,16 @@ class NativeQwen3Moe(Qwen3Moe):
         super().__init__(config, source)
         self._kernel, self._shapes = kernel, parameter_shapes(config)
         self._spare_tapes: list[_Tape] = []
+        self._in_order = itemgetter(*self._shapes)
+        self._tables: dict[tuple[int, ...], tuple[Any, tuple[Tensor, ...]]] = {}
 
     def forward(self, weights: Weights, rollout: Rollout, replay: Tensor | None) -> Forward:
         count, width = rollout.ids.shape
         if width > _MAX_POSITIONS:
             return super().forward(weights, rollout, replay)
         routes = self._empty_routes(count, width)
-        _require_range(rollout.ids, self.vocabulary, "Token ids")
-        _require_range(rollout.prompt_lengths - 1, width, "Prompt lengths less one")
-        _require_range(rollout.prompt_lengths + rollout.lengths, width + 1, "Sequence lengths")
         if replay is not None:
             replay = replay.expand_as(routes).contiguous()
-            _require_range(replay, self.experts, "Replayed experts")
         integers = [each.contiguous() for each in (rollout.ids, rollout.prompt_lengths, rollout.lengths)]
         sequences = _Sequences(
             count,
@@ -108,7 +167,8 @@ class NativeQwen3Moe(Qwen3Moe):
         tape = None
         if torch.is_grad_enabled() and any(weight.requires_grad for weight in weights.values()):
             tape = self._spare_tapes.pop() if self._spare_tapes else _Tape(self._kernel)
-        self._kernel.forward(self._table(weights), ctypes.byref(sequences), tape and tape.handle, _address(hidden))
+        table = self._table(weights)
+        _raise_for(self._kernel.forward(table, ctypes.byref(sequences), tape and tape.handle, _address(hidden)))
         if tape:
             # The kernel adds to each weight's `grad` itself, which spares autograd a copy of every one.
             hidden.requires_grad_().register_hook(lambda dhidden: self._backward(weights, tape, dhidden))
@@ -117,13 +177,26 @@ class NativeQwen3Moe(Qwen3Moe):
     def _backward(self, weights: Weights, tape: _Tape, dhidden: Tensor) -> None:
         grads = {}
         for name, weight in weights.items():
-            grads[name] = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            if weight.requires_grad and weight.grad is None:
-                weight.grad = grads[name]
+            if (grad := weight.grad) is None:
+                grad = torch.zeros_like(weight)
+                if weight.requires_grad:
+                    weight.grad = grad
+            grads[name] = grad
         dhidden = dhidden.contiguous()
         angles = _address(_angles(self.config))
         self._kernel.backward(self._table(weights), self._table(grads), tape.handle, angles, _address(dhidden))
         self._spare_tapes = [tape]
+
+    def fused_logprobs(
+        self, weights: Weights, hidden: Tensor, wanted: Tensor, temperature: float, entropy: bool
+    ) -> tuple[Tensor, Tensor]:
+        """What `token_logprobs` returns."""
+        head = weights["lm_head.weight"]
+        if head.shape != self._shapes["lm_head.weight"] or hidden.shape != (len(wanted), head.shape[1]):
+            raise ValueError(f"Cannot score {len(wanted)} tokens from {hidden.shape} with a head of {head.shape}.")
+        keep = torch.is_grad_enabled() and (hidden.requires_grad or head.requires_grad)
+        inputs = (hidden.contiguous(), head, wanted.long().contiguous())
+        return _Score.apply(*inputs, self._kernel, temperature, entropy, keep)  # type: ignore[no-any-return]
 
     def generate(self, weights: Weights, activations: str, request: Request, given: Rollout | None) -> Rollout:
         group, limit = request.group_size, request.max_tokens
@@ -138,8 +211,6 @@ class NativeQwen3Moe(Qwen3Moe):
         else:
             ids.scatter_(1, starts[:, None] + torch.arange(limit), given.tokens)
             lengths = given.lengths.clone()
-        _require_range(ids, self.vocabulary, "Token ids")
-        _require_range(starts - 1, width, "Prompt lengths less one")
         stops = torch.zeros(self.vocabulary, dtype=torch.bool)
         stops[list(request.stop_ids)] = True
         logp, routes = torch.zeros(count, limit), self._empty_routes(count, width)
@@ -155,7 +226,7 @@ class NativeQwen3Moe(Qwen3Moe):
             _Format(*grid(activations)),
             _Format(*grid(wide(activations))),
         )
-        self._kernel.generate(self._table(weights), ctypes.byref(job))
+        _raise_for(self._kernel.generate(self._table(weights), ctypes.byref(job)))
         truncated = ~stops[ids.gather(1, (starts + lengths - 1)[:, None])[:, 0]]
         top_ids = top_logp = None
         if all_logp is not None and request.top_logprobs >= self.vocabulary:
@@ -169,7 +240,15 @@ class NativeQwen3Moe(Qwen3Moe):
         return torch.zeros(shape, dtype=torch.uint8)
 
     def _table(self, tensors: Weights) -> Any:
-        for name, shape in self._shapes.items():
-            if tensors[name].shape != shape:
-                raise ValueError(f"{name} has shape {tuple(tensors[name].shape)}, not {shape}.")
-        return (c_void_p * len(self._shapes))(*(_address(tensors[name]) for name in self._shapes))
+        """The tensors' addresses, in the kernel's order."""
+        ordered = self._in_order(tensors)
+        key = (*map(id, ordered), *map(Tensor.data_ptr, ordered))
+        if key not in self._tables:
+            for (name, shape), tensor in zip(self._shapes.items(), ordered, strict=True):
+                if tensor.shape != shape:
+                    raise ValueError(f"{name} has shape {tuple(tensor.shape)}, not {shape}.")
+            if len(self._tables) == _TABLES_KEPT:
+                self._tables.clear()
+            # Holding the tensors keeps their ids from passing to others.
+            self._tables[key] = ((c_void_p * len(ordered))(*map(_data, ordered)), ordered)
+        return self._tables[key][0]

@@ -1,4 +1,4 @@
-// Matrix products and row-wise arithmetic. A row's result never depends on the rows beside it.
+// Row-wise arithmetic on vectors of eight floats, which the compiler splits where the CPU's are narrower.
 #pragma once
 #include <algorithm>
 #include <cmath>
@@ -6,14 +6,20 @@
 #include <cstring>
 #include <vector>
 
-#if defined(__AVX512F__)
-constexpr int LANES = 16, MAX_VECTORS = 4;
-#elif defined(__AVX__)
-constexpr int LANES = 8, MAX_VECTORS = 2;
+#define INLINE inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-constexpr int LANES = 4, MAX_VECTORS = 2;
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Ints{__VA_ARGS__})
 #endif
-typedef float Vec __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+
+constexpr int LANES = 8;
+typedef float Vec __attribute__((vector_size(LANES * 4), aligned(4)));
+typedef int32_t Ints __attribute__((vector_size(LANES * 4)));
+constexpr Ints LANE = {0, 1, 2, 3, 4, 5, 6, 7};
+constexpr int whole_vectors(int count) { return (count + LANES - 1) / LANES * LANES; }
 
 // Grows and never shrinks, so that a steady run stops asking the system for pages.
 struct Buffer {
@@ -26,141 +32,102 @@ struct Buffer {
     float* zeros(size_t count) { return (float*)std::memset(reserve(count), 0, count * 4); }
 };
 
-// Two strides, so that a transposed operand needs no copy.
-struct Strided {
-    const float* data;
-    int row, column;
-};
+INLINE Vec& at(float* address) { return *(Vec*)address; }
+INLINE const Vec& at(const float* address) { return *(const Vec*)address; }
+INLINE Vec splat(float x) { return Vec{x, x, x, x, x, x, x, x}; }
+INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 
-template <int ROWS, int VECTORS, bool ADD>
-inline void tile(int depth, Strided a, const float* b, int ldb, float* c, int ldc) {
-    Vec sum[ROWS][VECTORS];
-#pragma GCC unroll 16
-    for (int i = 0; i < ROWS; i++)
-#pragma GCC unroll 4
-        for (int j = 0; j < VECTORS; j++) sum[i][j] = ADD ? ((Vec*)(c + i * ldc))[j] : Vec{};
-    for (int k = 0; k < depth; k++, a.data += a.column, b += ldb)
-#pragma GCC unroll 16
-        for (int i = 0; i < ROWS; i++)
-#pragma GCC unroll 4
-            for (int j = 0; j < VECTORS; j++) sum[i][j] += a.data[i * a.row] * ((const Vec*)b)[j];
-#pragma GCC unroll 16
-    for (int i = 0; i < ROWS; i++)
-#pragma GCC unroll 4
-        for (int j = 0; j < VECTORS; j++) ((Vec*)(c + i * ldc))[j] = sum[i][j];
+// Every lane of the result combines all the lanes of v.
+template <class V, class Combine>
+INLINE V across(V v, Combine combine) {
+    v = combine(v, SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
+    v = combine(v, SHUFFLE(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
+    return combine(v, SHUFFLE(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
+}
+INLINE Vec sum_lanes(Vec v) { return across(v, [](Vec a, Vec b) { return a + b; }); }
+INLINE Vec max_lanes(Vec v) { return across(v, [](Vec a, Vec b) { return larger(a, b); }); }
+
+// Lane i of the result is the sum of v[i].
+INLINE Vec sum_each(const Vec* v) {
+    auto pairs = [](Vec a, Vec b) { return SHUFFLE(a, b, 0, 2, 8, 10, 4, 6, 12, 14) + SHUFFLE(a, b, 1, 3, 9, 11, 5, 7, 13, 15); };
+    Vec low = pairs(pairs(v[0], v[1]), pairs(v[2], v[3])), high = pairs(pairs(v[4], v[5]), pairs(v[6], v[7]));
+    return SHUFFLE(low, high, 0, 1, 2, 3, 12, 13, 14, 15) + SHUFFLE(low, high, 4, 5, 6, 7, 8, 9, 10, 11);
 }
 
-// c[rows, N] = a[rows, depth] b[depth, N], or += with ADD.
-template <int N, bool ADD = false>
-__attribute__((noinline)) void matmul(int rows, int depth, Strided a, const float* b, int ldb,
-                                      float* c, int ldc) {
-    constexpr int VECTORS = N % (MAX_VECTORS * LANES) == 0 ? MAX_VECTORS
-                            : N % (2 * LANES) == 0         ? 2
-                                                           : 1;
-    for (int j = 0; j < N; j += VECTORS * LANES) {
-        int i = 0;
-        auto from = [&](int row) { return Strided{a.data + row * a.row, a.row, a.column}; };
-        for (; i + 6 <= rows; i += 6) tile<6, VECTORS, ADD>(depth, from(i), b + j, ldb, c + i * ldc + j, ldc);
-        for (; i + 2 <= rows; i += 2) tile<2, VECTORS, ADD>(depth, from(i), b + j, ldb, c + i * ldc + j, ldc);
-        if (i < rows) tile<1, VECTORS, ADD>(depth, from(i), b + j, ldb, c + i * ldc + j, ldc);
-    }
-}
-
-// y = x W', given W' as [IN, OUT].
-template <int IN, int OUT, bool ADD = false>
-inline void linear(int rows, const float* x, const float* transposed, float* y) {
-    matmul<OUT, ADD>(rows, IN, {x, IN, 1}, transposed, OUT, y, OUT);
-}
-
-// dW += dy' x, in runs of rows that stay in the first cache.
-template <int IN, int OUT>
-inline void weight_gradient(int rows, const float* dy, int ldy, const float* x, float* dw) {
-    for (int r = 0; r < rows; r += 64)
-        matmul<IN, true>(OUT, std::min(64, rows - r), {dy + r * ldy, 1, ldy}, x + r * IN, IN, dw, IN);
-}
-
-template <int ROWS, int COLUMNS>
-inline void transpose(const float* __restrict from, float* __restrict to, int ld) {
-    for (int j = 0; j < COLUMNS; j++)
-        for (int i = 0; i < ROWS; i++) to[j * ld + i] = from[i * COLUMNS + j];
-}
-
+// The dot product, still spread over the lanes.
 template <int N>
-inline float dot(const float* a, const float* b) {
-    float sum = 0;
-#pragma GCC unroll 1
-    for (int i = 0; i < N; i++) sum += a[i] * b[i];
+INLINE Vec products(const float* a, const float* b) {
+    Vec sum = at(a) * at(b);
+    UNROLLED for (int i = LANES; i < N; i += LANES) sum += at(a + i) * at(b + i);
     return sum;
 }
 
 template <int N>
-inline void add_scaled(float* __restrict to, const float* __restrict from, float scale = 1) {
-#pragma GCC unroll 1
-    for (int i = 0; i < N; i++) to[i] += scale * from[i];
+INLINE void add_scaled(float* to, const float* from, float scale = 1) {
+    UNROLLED for (int i = 0; i < N; i += LANES) at(to + i) += scale * at(from + i);
 }
 
 template <int N>
-inline void copy(float* to, const float* from) {
-    std::memcpy(to, from, N * 4);
+INLINE void copy(float* to, const float* from) {
+    UNROLLED for (int i = 0; i < N; i += LANES) at(to + i) = at(from + i);
 }
 
-// Unlike libm's, this one vectorises. It returns 0 below -60, which keeps slow subnormals away.
-inline float fast_exp(float x) {
-    float power = (x < -60.f ? -60.f : x > 80.f ? 80.f : x) * 1.44269504f;
-    float whole = std::rint(power), f = (power - whole) * 0.693147181f;
-    float series = 1 + f * (1 + f * (1 / 2.f + f * (1 / 6.f + f * (1 / 24.f + f * (1 / 120.f + f * (1 / 720.f))))));
-    int32_t bits = ((int32_t)whole + 127) << 23;
-    float scale;
-    std::memcpy(&scale, &bits, 4);
-    return series * (x < -60.f ? 0.f : scale);
+template <int N>
+INLINE void prefetch(const float* start) {
+    UNROLLED for (int i = 0; i < N; i += 16) __builtin_prefetch(start + i);
 }
 
-inline float sigmoid(float x) { return 1 / (1 + fast_exp(-x)); }
+// Returns 0 below -60, which keeps slow subnormals away.
+INLINE Vec fast_exp(Vec x) {
+    constexpr float ROUNDER = 12582912.f + 127;  // adding it leaves the biased exponent in the lowest bits
+    Vec capped = 80.f < x ? splat(80.f) : x, shifted = capped * 1.44269504f + ROUNDER;
+    Vec f = capped - (shifted - ROUNDER) * 0.693147181f, square = f * f;
+    Vec series = (1 + f) + square * ((1 / 2.f + f * (1 / 6.f)) + square * ((1 / 24.f + f * (1 / 120.f)) + square * (1 / 720.f)));
+    return x < -60.f ? Vec{} : series * (Vec)((Ints)shifted << 23);
+}
 
-inline float sum_lanes(Vec v) {
-    float sum = 0;
-    for (int i = 0; i < LANES; i++) sum += v[i];
+INLINE Vec sigmoid(Vec x) { return 1 / (1 + fast_exp(-x)); }
+
+// Turns logits into log-probs in place. `mass` gets the probabilities times the number returned.
+template <int N>
+INLINE float log_softmax(float* row, float temperature, float* mass) {
+    Vec top = at(row), total{};
+    UNROLLED for (int i = LANES; i < N; i += LANES) top = larger(at(row + i), top);
+    top = max_lanes(top);
+    for (int i = 0; i < N; i += LANES) total += at(mass + i) = fast_exp(at(row + i) = (at(row + i) - top) / temperature);
+    float sum = sum_lanes(total)[0], normaliser = std::log(sum);
+    UNROLLED for (int i = 0; i < N; i += LANES) at(row + i) -= normaliser;
     return sum;
-}
-
-// Softmax of scale * row over its first `count` entries; the rest, up to `padded`, become 0.
-inline void softmax(float* row, int count, int padded, float scale) {
-    float top = row[0];
-    for (int j = 1; j < count; j++) top = row[j] > top ? row[j] : top;
-    Vec total{};
-    for (int j = 0; j < padded; j += LANES) {
-#pragma GCC unroll 1
-        for (int i = 0; i < LANES; i++) row[j + i] = fast_exp(j + i < count ? (row[j + i] - top) * scale : -99.f);
-        total += *(Vec*)(row + j);
-    }
-    float inverse = 1 / sum_lanes(total);
-    for (int j = 0; j < padded; j += LANES) *(Vec*)(row + j) *= inverse;
 }
 
 // The number formats of precision.py. `largest` is 0 for a format that is not scaled by row.
 struct Format {
     int32_t mantissa_bits, min_exponent;
     float largest;
+    bool exact() const { return mantissa_bits >= 23; }
 };
+constexpr Format EXACT = {23, 0, 0};
+
+// Adds and takes away a number so large that the sum has the format's spacing.
+INLINE Vec round_to(Vec x, Format format) {
+    Ints exponent = (Ints)x & (255 << 23), lowest = Ints{} + ((format.min_exponent + 127) << 23);
+    Ints highest = Ints{} + (228 << 23);
+    exponent = exponent > lowest ? exponent : lowest;
+    Vec rounder = (Vec)((exponent < highest ? exponent : highest) + (((23 - format.mantissa_bits) << 23) + (1 << 22)));
+    return (x + rounder) - rounder;
+}
 
 template <int N>
 inline void round_rows(int rows, float* x, Format format) {
-    if (format.mantissa_bits >= 23) return;
+    if (format.exact()) return;
+    if (format.largest == 0) {
+        for (int i = 0; i < rows * N; i += LANES) at(x + i) = round_to(at(x + i), format);
+        return;
+    }
     for (int r = 0; r < rows; r++, x += N) {
-        float scale = 1;
-        if (format.largest > 0) {
-            float top = 1e-30f;
-            for (int i = 0; i < N; i++) top = std::max(top, std::fabs(x[i]));
-            scale = top / format.largest;
-        }
-#pragma GCC unroll 1
-        for (int i = 0; i < N; i++) {
-            float value = x[i] / scale, spacing;
-            int32_t bits;
-            std::memcpy(&bits, &value, 4);
-            bits = (std::max((bits >> 23) & 255, format.min_exponent + 127) - format.mantissa_bits) << 23;
-            std::memcpy(&spacing, &bits, 4);
-            x[i] = std::rint(value / spacing) * spacing * scale;
-        }
+        Vec top = splat(1e-30f);
+        for (int i = 0; i < N; i += LANES) top = larger(larger(at(x + i), -at(x + i)), top);
+        Vec scale = max_lanes(top) / format.largest;
+        for (int i = 0; i < N; i += LANES) at(x + i) = round_to(at(x + i) / scale, format) * scale;
     }
 }

@@ -1,6 +1,43 @@
-// The learner's forward pass. Padding is never computed, and a group's prompt is computed once.
+// The whole model's forward pass. Padding is never computed, and a beginning that sequences share is computed once.
 #pragma once
-#include "layers.h"
+#include "attention.h"
+#include "experts.h"
+
+// One set of weights, laid out for the forward pass.
+struct Prepared {
+    LayerMatrices layers[LAYERS];
+    ProjectedWords words;
+    Tensors weights;
+    Format narrow, wide;  // for the projections' inputs; for the router's and the head's
+
+    void fill(const Tensors& from, Format narrow_format, Format wide_format) {
+        weights = from, narrow = narrow_format, wide = wide_format;
+        for (int l = LAYERS - 1; l >= 0; l--) layers[l].fill(weights.layers[l]);
+        for (int id = 0; id < VOCAB; id += BLOCK)
+            project(std::min(BLOCK, VOCAB - id), weights.embedding + id * HIDDEN, weights.layers[0], layers[0], narrow,
+                    words.q + id * QUERY, words.k + id * KEY, words.v + id * KEY);
+    }
+};
+
+struct Pass {
+    Tokens tokens;
+    AttentionSaved attention[LAYERS];
+    ExpertsSaved experts[LAYERS];
+    Buffer stream;
+
+    // With `cached` places, keys and values outlast the call. With `keep`, so does all that the backward pass needs.
+    void run(const Prepared& model, const float* angles, bool replay, bool keep, size_t cached = 0) {
+        stream.reserve(tokens.size() * HIDDEN), tokens.routes.resize(tokens.size() * ROUTE);
+        for (int t = 0; t < tokens.size(); t++) copy<HIDDEN>(stream.data + t * HIDDEN, model.weights.embedding + tokens.ids[t] * HIDDEN);
+        for (int l = 0; l < LAYERS; l++) {
+            const LayerTensors& w = model.weights.layers[l];
+            AttentionSaved& saved = attention[keep || cached ? l : 0];
+            saved.kv.reserve((cached ? cached : tokens.size()) * KV);
+            attention_forward(tokens, angles, w, model.layers[l], l ? nullptr : &model.words, model.narrow, keep, saved, stream.data);
+            experts_forward(tokens, l, replay, w, model.layers[l], model.narrow, model.wide, keep, experts[keep ? l : 0], stream.data);
+        }
+    }
+};
 
 struct Sequences {
     int64_t count, width;  // ids are [count, width]: prompt, response, padding
@@ -8,134 +45,52 @@ struct Sequences {
     const float* angles;    // [width, HEAD]
     const uint8_t* replay;  // [count, width, LAYERS, TOP_K], or null
     uint8_t* routes;        // the same shape; written
-};
 
-// A run of tokens that attends to a prompt (none, if it is the prompt) and to itself.
-struct Segment {
-    int prompt_start, prompt_length, start, length;
-    int token_at(int position) const {
-        return position < prompt_length ? prompt_start + position : start + position - prompt_length;
+    int inputs(int row) const { return prompt_lengths[row] + std::max<int>(lengths[row] - 1, 0); }
+
+    // How many positions two rows begin with in common.
+    int shared(int row, int other) const {
+        int position = 0, most = std::min(inputs(row), inputs(other));
+        for (size_t a = row * width, b = other * width; position < most; position++, a++, b++)
+            if (ids[a] != ids[b] || (replay && std::memcmp(replay + a * ROUTE, replay + b * ROUTE, ROUTE))) break;
+        return position;
     }
 };
 
-struct Activations {
-    Buffer input, attention_normed, qkv, qk, attended, middle, expert_normed;
-    Routing routing;
-};
+// Some whole rows of a batch.
+struct Chunk : Pass {
+    std::vector<int> predictors;  // by response token, the token that predicts it
 
-// Some whole groups, with all that the backward pass needs of them.
-struct Chunk {
-    std::vector<Segment> segments;
-    std::vector<int> ids, positions, cells;  // by token; a cell is an index into Sequences::ids
-    std::vector<int> predictors;             // by response token, the token that predicts it
-    Activations layers[LAYERS];
-    Buffer output;
-
-    void append(const Sequences& batch, int row, int from, int to, Segment prompt) {
-        segments.push_back({prompt.start, prompt.length, (int)ids.size(), to - from});
-        for (int position = from; position < to; position++) {
-            cells.push_back(row * batch.width + position);
-            ids.push_back(batch.ids[cells.back()]);
-            positions.push_back(position);
-        }
-    }
-
-    // Takes rows from `row` on, up to the first new prompt past `budget` tokens. Returns the next row.
-    int pack(const Sequences& batch, int row, size_t budget) {
-        segments.clear(), ids.clear(), positions.clear(), cells.clear(), predictors.clear();
-        Segment prompt{};
+    // Takes rows from `first` on, up to the first new prompt past `budget` tokens. Returns the next row.
+    int pack(const Sequences& batch, int first, int budget) {
+        constexpr int LOOK_BACK = 16;
+        tokens.clear(), tokens.paths.clear(), tokens.routes.clear(), predictors.clear();
+        int width = tokens.width = whole_vectors(batch.width), row = first;
         for (; row < batch.count; row++) {
-            int prompt_length = batch.prompt_lengths[row], length = batch.lengths[row];
-            if (ids.empty() || !same_prompt(batch, row)) {
-                if (ids.size() >= budget) break;
-                append(batch, row, 0, prompt_length, {});
-                prompt = segments.back();
-            }
-            for (int t = 0; t < length; t++) predictors.push_back(t ? ids.size() + t - 1 : prompt.start + prompt_length - 1);
-            if (length > 1) append(batch, row, prompt_length, prompt_length + length - 1, prompt);
+            int shared = 0, source = row;
+            for (int other = std::max(first, row - LOOK_BACK); other < row; other++)
+                if (int common = batch.shared(row, other); common > shared) shared = common, source = other;
+            if (tokens.size() >= (shared < batch.prompt_lengths[row] ? budget : 2 * budget)) break;
+            tokens.paths.resize(tokens.paths.size() + width);
+            int* path = &tokens.paths[(row - first) * width];
+            std::copy_n(&tokens.paths[(source - first) * width], shared, path);
+            size_t start = row * batch.width;
+            for (int p = shared; p < batch.inputs(row); p++) path[p] = tokens.add(batch.ids[start + p], p, row - first);
+            // Attention reads whole vectors, and then masks what lies past the token.
+            std::fill(path + batch.inputs(row), path + width, path[0]);
+            if (batch.replay)
+                tokens.routes.insert(tokens.routes.end(), batch.replay + (start + shared) * ROUTE, batch.replay + (start + batch.inputs(row)) * ROUTE);
+            predictors.insert(predictors.end(), path + batch.prompt_lengths[row] - 1, path + batch.prompt_lengths[row] - 1 + batch.lengths[row]);
         }
         return row;
     }
 
-    static bool same_prompt(const Sequences& batch, int row) {
-        size_t length = batch.prompt_lengths[row], here = row * batch.width, above = here - batch.width;
-        constexpr size_t ROUTE = LAYERS * TOP_K;
-        return batch.prompt_lengths[row] == batch.prompt_lengths[row - 1] &&
-               !std::memcmp(batch.ids + here, batch.ids + above, length * 8) &&
-               (!batch.replay || !std::memcmp(batch.replay + here * ROUTE, batch.replay + above * ROUTE, length * ROUTE));
+    // Writes the routes of rows [first, last), and the final hidden state of each predictor.
+    void report(const Prepared& model, const Sequences& batch, int first, int last, float* hidden) const {
+        for (int row = first; row < last; row++)
+            for (int p = 0; p < batch.inputs(row); p++)
+                std::memcpy(batch.routes + (row * batch.width + p) * ROUTE, &tokens.routes[tokens.paths[(row - first) * tokens.width + p] * ROUTE], ROUTE);
+        for (size_t i = 0; i < predictors.size(); i++) copy<HIDDEN>(hidden + i * HIDDEN, stream.data + predictors[i] * HIDDEN);
+        rms_norm<HIDDEN>(predictors.size(), hidden, model.weights.final_norm, hidden);
     }
 };
-
-// One key-value head of one segment, gathered so that plain matrix products apply.
-struct Context {
-    Buffer key_blocks, values, weights;
-    int count, padded;
-
-    void gather(const Segment& segment, const Activations& saved, int kv_head) {
-        count = segment.prompt_length + segment.length, padded = whole_blocks(count);
-        key_blocks.zeros(padded * HEAD), values.reserve(count * HEAD), weights.reserve(segment.length * padded);
-        for (int position = 0; position < count; position++) {
-            int token = segment.token_at(position);
-            store_transposed(key_blocks.data, position, saved.qk.data + token * (QUERY + KEY) + QUERY + kv_head * HEAD);
-            copy<HEAD>(values.data + position * HEAD, saved.qkv.data + token * QKV + QUERY + KEY + kv_head * HEAD);
-        }
-    }
-
-    void weigh(const Segment& segment, const float* queries) {
-        against_blocks(segment.length, {queries, QUERY + KEY, 1}, key_blocks.data, padded, weights.data);
-        for (int i = 0; i < segment.length; i++)
-            softmax(weights.data + i * padded, segment.prompt_length + i + 1, padded, 1 / std::sqrt((float)HEAD));
-    }
-};
-
-inline void attend(const Chunk& chunk, Activations& saved) {
-    static thread_local Context context;
-    float* attended = saved.attended.reserve(chunk.ids.size() * QUERY);
-    for (const Segment& segment : chunk.segments)
-        for (int h = 0; h < HEADS; h++) {
-            if (h % (HEADS / KV_HEADS) == 0) context.gather(segment, saved, h / (HEADS / KV_HEADS));
-            context.weigh(segment, saved.qk.data + segment.start * (QUERY + KEY) + h * HEAD);
-            matmul<HEAD>(segment.length, context.count, {context.weights.data, context.padded, 1}, context.values.data,
-                         HEAD, attended + segment.start * QUERY + h * HEAD, QUERY);
-        }
-}
-
-// Writes the final hidden state of each predictor. Without `keep`, the layers share one set of buffers.
-inline void forward_chunk(const Tensors& weights, const Transposed& transposed, const Sequences& batch, Chunk& chunk,
-                          bool keep, float* hidden) {
-    static thread_local Buffer logit_buffer;
-    int tokens = chunk.ids.size();
-    float *stream = chunk.output.reserve(tokens * HIDDEN), *logits = logit_buffer.reserve(tokens * EXPERTS);
-    for (int t = 0; t < tokens; t++) copy<HIDDEN>(stream + t * HIDDEN, weights.embedding + chunk.ids[t] * HIDDEN);
-    for (int l = 0; l < LAYERS; l++) {
-        const LayerTensors& w = weights.layers[l];
-        Activations& saved = chunk.layers[keep ? l : 0];
-        if (keep) std::copy_n(stream, tokens * HIDDEN, saved.input.reserve(tokens * HIDDEN));
-        float* normed = saved.attention_normed.reserve(tokens * HIDDEN);
-        float *qkv = saved.qkv.reserve(tokens * QKV), *qk = saved.qk.reserve(tokens * (QUERY + KEY));
-        for (int t = 0; t < tokens; t++) rms_norm<HIDDEN>(stream + t * HIDDEN, w.attention_norm, normed + t * HIDDEN);
-        linear<HIDDEN, QKV>(tokens, normed, transposed.layers[l].qkv, qkv);
-        for (int t = 0; t < tokens; t++)
-            norm_and_rotate(qkv + t * QKV, w, batch.angles + chunk.positions[t] * HEAD, qk + t * (QUERY + KEY));
-        attend(chunk, saved);
-        linear<QUERY, HIDDEN, true>(tokens, saved.attended.data, transposed.layers[l].o, stream);
-
-        if (keep) std::copy_n(stream, tokens * HIDDEN, saved.middle.reserve(tokens * HIDDEN));
-        normed = saved.expert_normed.reserve(tokens * HIDDEN);
-        for (int t = 0; t < tokens; t++) rms_norm<HIDDEN>(stream + t * HIDDEN, w.expert_norm, normed + t * HIDDEN);
-        linear<HIDDEN, EXPERTS>(tokens, normed, transposed.layers[l].router, logits);
-        Routing& routing = saved.routing;
-        routing.choose(tokens, logits);
-        for (int i = 0; i < tokens * TOP_K; i++) {
-            size_t cell = ((size_t)chunk.cells[i / TOP_K] * LAYERS + l) * TOP_K + i % TOP_K;
-            if (batch.replay) routing.experts[i] = batch.replay[cell];
-            batch.routes[cell] = routing.experts[i];
-        }
-        routing.sort_and_gate(tokens, logits);
-        mix_experts(tokens, normed, transposed, l, routing, {23, 0, 0}, stream);
-    }
-    for (int token : chunk.predictors) {
-        rms_norm<HIDDEN>(stream + token * HIDDEN, weights.final_norm, hidden);
-        hidden += HIDDEN;
-    }
-}
