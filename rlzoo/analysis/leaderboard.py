@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from rlzoo.analysis.intervals import Estimate, distinct_pairs, over_seeds
+from rlzoo.analysis.ranking import Mean, places
 from rlzoo.analysis.scores import RunScores, score_run
 from rlzoo.config.base import flatten
 from rlzoo.config.run import Track
@@ -20,7 +21,7 @@ from rlzoo.runs.results import compact, find_runs, to_four_digits
 from rlzoo.runs.stored import StoredRun
 
 FORMAT = 1
-_SHARES = ("entropy_stability", "accuracy", "start_accuracy", "second_accuracy")
+_SHARES = ("score", "entropy_stability", "accuracy", "start_accuracy", "second_accuracy")
 
 
 @dataclass(eq=False)
@@ -51,14 +52,25 @@ class Row:
         return sum(each.collapse is not None for each in self.scores)
 
     @property
+    def stopped_early(self) -> int:
+        return sum(len(run.metrics) < run.record.settings.steps for run in self.runs.values())
+
+    @cached_property
     def combined(self) -> list[float]:
-        return [each.combined(self.record.suite.scoring) for each in self.scores]
+        return [each.combined(self.record.suite.scoring, self.record.settings.total_updates) for each in self.scores]
+
+    @property
+    def holds(self) -> bool:
+        """Whether most seeds kept half of the attainable gain without collapsing."""
+        return 2 * sum(each.holds(self.record.suite.scoring) for each in self.scores) > len(self.scores)
+
+    def values(self, score: str) -> list[float]:
+        """Of the seeds that have one."""
+        found = self.combined if score == "score" else [getattr(each, score) for each in self.scores]
+        return [value for value in found if value is not None]
 
     def estimate(self, score: str) -> Estimate:
-        if score == "score":
-            return over_seeds(self.combined, (0, 1))
-        values = [getattr(each, score) for each in self.scores]
-        return over_seeds(values, (0, 1)) if score in _SHARES else over_seeds(values)
+        return over_seeds(self.values(score), (0, 1)) if score in _SHARES else over_seeds(self.values(score))
 
     def shares(self) -> dict[str, float]:
         """The mean share of tokens that each clip, mask or weight acted on."""
@@ -69,14 +81,16 @@ class Row:
         return {name: fmean(values) for name, values in means.items() if values}
 
     def as_dict(self) -> dict[str, Any]:
-        scores = ("score", "growth", "probe_growth", "mismatch_peak", "mismatch_final", *_SHARES)
+        scores = ("growth", "probe_growth", "mismatch_peak", "mismatch_final", *_SHARES)
         return {
             "algorithm": self.record.algorithm.name,
+            "control": self.record.algorithm.control,
             "rank": self.rank,
             "unranked_because": self.unranked_because,
             "tied_with": self.tied_with,
             "seeds": len(self.runs),
             "collapsed": self.collapsed,
+            **({"holds": self.holds, "stopped_early": self.stopped_early} if self.record.suite.axes else {}),
             **{score: self.estimate(score).as_dict() for score in scores},
             "shares": {name: round(share, 7) for name, share in self.shares().items()},
             "settings": self.record.algorithm.settings,
@@ -118,13 +132,22 @@ def build_boards(runs: Iterable[StoredRun]) -> list[Board]:
     groups: dict[tuple[str, str], list[StoredRun]] = defaultdict(list)
     for run in runs:
         groups[run.record.track, to_json(run.record.conditions())].append(run)
+
+    def precedence(key: tuple[str, str]) -> tuple[Any, ...]:
+        suite = groups[key][0].record.suite
+        return key[0], not suite.axes, bool(suite.axes and suite.changes), -len(groups[key]), key[1]
+
     boards: list[Board] = []
-    # Where conditions differ within a track, the largest table keeps the track's plain name.
-    for (track, _), members in sorted(groups.items(), key=lambda item: (item[0][0], -len(item[1]), item[0][1])):
-        first = next((board for board in boards if board.title == track), None)
-        title = f"{track} ({_contrast(first.record, members[0].record)})" if first else track
+    # Where conditions differ within a track, a ladder's table keeps the track's plain name, or else the largest.
+    for key in sorted(groups, key=precedence):
+        track, members = key[0], groups[key]
+        record, first = members[0].record, next((board for board in boards if board.title == track), None)
+        title = f"{track} ({_contrast(first.record, record)})" if first else track
+        if any(board.title == title for board in boards):
+            title = f"{track} ({_contrast(first.record, record, whole=True)})"  # type: ignore[union-attr]
         seeds = sorted({run.record.settings.seed for run in members if run.is_complete})
-        boards.append(Board(title, members[0].record, seeds, _ranked(_rows(members), seeds)))
+        rows = _rows(members)
+        boards.append(Board(title, record, seeds, _ranked_on_rung(rows) if record.suite.axes else _ranked(rows, seeds)))
     # The control comes last.
     return sorted(boards, key=lambda board: board.record.settings.sampler == Track())
 
@@ -137,7 +160,9 @@ def as_json(boards: Sequence[Board]) -> dict[str, Any]:
     }
 
 
-def _contrast(usual: Record, other: Record) -> str:
+def _contrast(usual: Record, other: Record, whole: bool = False) -> str:
+    if usual.suite.name != other.suite.name and not whole:
+        return ", ".join([other.suite.name, *other.suite.changes])
     before = flatten(usual.conditions())
     return ", ".join(f"{key}={value}" for key, value in flatten(other.conditions()).items() if before.get(key) != value)
 
@@ -163,6 +188,20 @@ def _rows(runs: list[StoredRun]) -> list[Row]:
 
 def _rounded(run: StoredRun) -> list[dict[str, Any]]:
     return [to_four_digits(line) for line in compact(run).metrics]
+
+
+def _ranked_on_rung(rows: list[Row]) -> list[Row]:
+    for row in rows:
+        if row.failed_rules:
+            row.unranked_because = f"fails check ({', '.join(row.failed_rules)})"
+        elif row.record.algorithm.control:
+            row.unranked_because = "control"
+        elif not row.values("accuracy"):
+            row.unranked_because = "accuracy was not measured" if row.runs else "no finished run"
+    placed = places({row.label: Mean.of(row.combined) for row in rows if not row.unranked_because})
+    for row in (row for row in rows if row.label in placed):
+        row.rank, row.tied_with = placed[row.label].rank, list(placed[row.label].tied_with)
+    return sorted(rows, key=lambda row: (row.rank is None, -fmean(row.combined or [-1]), row.label))
 
 
 def _ranked(rows: list[Row], seeds: list[int]) -> list[Row]:

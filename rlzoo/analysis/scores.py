@@ -4,15 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from rlzoo.analysis.collapse import Collapse, find_collapse
 from rlzoo.analysis.early_warning import NEGLIGIBLE_MISMATCH
 from rlzoo.config.references import References
-from rlzoo.runs.history import History, Series
+from rlzoo.runs.history import Floats, History, Series
 
 FREE_DECAY, FREE_SURGE = 10.0, 1.1
-FINAL_SHARE = 0.2
+FINAL_SHARE, HELD_SHARE = 0.2, 0.5
 _MOST_SLOPE_POINTS = 1000
 
 
@@ -34,13 +33,21 @@ class RunScores:
         margin = references.learning_margin
         return any(start is not None and end is not None and end >= start + margin for start, end in pairs)
 
-    def combined(self, references: References) -> float:
-        """The mean of the three scores, each put on 0 to 1."""
-        calm = float(self.collapse is None) if self.growth is None else 1 - self.growth / references.growth_worst
+    def gain(self, references: References) -> float:
+        """Accuracy, on 0 to 1 between the suite's reference points."""
         low, high = references.accuracy_worst, references.accuracy_best
-        return float(
-            np.clip([calm, self.entropy_stability or 0, ((self.accuracy or 0) - low) / (high - low)], 0, 1).mean()
-        )
+        return float(np.clip(((self.accuracy or 0) - low) / (high - low), 0, 1))
+
+    def holds(self, references: References) -> bool:
+        return self.collapse is None and self.gain(references) >= HELD_SHARE
+
+    def combined(self, references: References, updates: int = 100) -> float:
+        """The three scores as one, on 0 to 1. `updates` is how many the run was to make."""
+        by_gain = references.combine == "gain"
+        worst = 100 * math.log(references.rise_worst) / updates if by_gain else references.growth_worst
+        calm = float(self.collapse is None) if self.growth is None else 1 - self.growth / worst
+        stability = float(np.clip([calm, self.entropy_stability or 0], 0, 1).sum())
+        return self.gain(references) * stability / 2 if by_gain else (self.gain(references) + stability) / 3
 
 
 def score_run(history: History) -> RunScores:
@@ -69,7 +76,13 @@ def growth(series: Series, updates_per_step: int) -> float | None:
         return None
     stride = math.ceil(len(series) / _MOST_SLOPE_POINTS)  # the estimator compares every pair of points
     steps, values = (each[series.values > 0][::stride] for each in (series.steps, series.values))
-    return 100 * float(stats.theilslopes(np.log(values), steps * updates_per_step).slope)
+    return 100 * _median_slope(steps * updates_per_step, np.log(values))
+
+
+def _median_slope(x: Floats, y: Floats) -> float:
+    # scipy's theilslopes also finds an interval, which takes most of the time of ranking thousands of runs.
+    first, second = np.triu_indices(len(x), 1)
+    return float(np.median((y[second] - y[first]) / (x[second] - x[first])))
 
 
 def entropy_stability(series: Series) -> float | None:

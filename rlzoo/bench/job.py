@@ -44,6 +44,10 @@ class Job:
     """The checkpoint of another run to go on from."""
 
     @property
+    def steps(self) -> int:
+        return self.suite.run_settings(self.track, self.seed).steps
+
+    @property
     def label(self) -> str:
         return f"{self.algorithm.name} {self.track} seed {self.seed}"
 

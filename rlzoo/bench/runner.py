@@ -99,7 +99,7 @@ def unfinished(jobs: Sequence[Job], root: Path, on_notes: Callable[[Sequence[str
 
 def _is_done(job: Job) -> bool:
     stored = stored_record(job.folder)
-    if stored is None or not stored.is_over or stored.settings.steps < job.suite.steps:
+    if stored is None or not stored.is_over or stored.settings.steps < job.steps:
         return False
     return not lacks_model(job) or StoredRun.read(job.folder).diverged
 

@@ -50,7 +50,8 @@ def run(options: Options) -> Outcome:
 
 
 def rank_and_write(folders: Sequence[Path], out: Path) -> Outcome:
-    from rlzoo.analysis.leaderboard import as_json, read_boards
+    from rlzoo.analysis.ladder import as_json
+    from rlzoo.analysis.leaderboard import read_boards
     from rlzoo.report.pages import write_leaderboard
     from rlzoo.report.terminal import print_boards
 

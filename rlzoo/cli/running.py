@@ -36,8 +36,8 @@ def run_jobs(
 
 def _shown(jobs: Sequence[Job], run: Callable[..., list[Failure]], workers: int) -> list[Failure]:
     suite, began, workers = jobs[0].suite, time.monotonic(), min(len(jobs), workers)
-    tell([f"Suite {suite.name}: {len(jobs)} runs of {suite.steps} steps to do, {workers} at a time."])
-    with RunDisplay(len(jobs), suite.steps) as display:
+    tell([f"Suite {suite.name}: {len(jobs)} runs of up to {suite.steps} steps to do, {workers} at a time."])
+    with RunDisplay(len(jobs), suite.steps, {job.label: job.steps for job in jobs}) as display:
         failures = run(
             jobs,
             workers=workers,

@@ -69,7 +69,7 @@ def run(options: Options) -> Outcome:
     job = Job(
         algorithm, suite, track, seed, folder, options.track_with, True, options.ray_address, options.keep_every, fork
     )
-    with RunDisplay(1, suite.steps) as display:
+    with RunDisplay(1, job.steps) as display:
         stored = train(job, lambda metrics: display.step(algorithm.name, metrics, lag), tell, lambda why: tell([why]))
     diagnosis, last = diagnose(stored.history(str(folder))), stored.metrics[-1]
 

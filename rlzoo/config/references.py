@@ -1,6 +1,6 @@
 """A suite's fixed reference points. With them, a new entry never changes an old score."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,6 +8,10 @@ from rlzoo.config.base import Settings
 
 
 class References(Settings):
+    combine: Literal["mean", "gain"] = "mean"
+    """`mean` of the three scores, or `gain`: accuracy's times the mean of the other two."""
+    rise_worst: float = Field(default=10.0, gt=1)
+    """With `gain`, in place of growth_worst: the factor of growth over a whole run that scores 0."""
     growth_worst: float = Field(default=0.2, gt=0)
     """The growth that scores 0. No growth scores 1."""
     accuracy_worst: float = Field(default=0.0, ge=0)

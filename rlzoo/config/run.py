@@ -167,6 +167,10 @@ class Workload(Settings):
     vllm: VllmSettings = VllmSettings()
     megatron: MegatronSettings = MegatronSettings()
 
+    @property
+    def total_updates(self) -> int:
+        return self.steps * self.optimiser.updates * self.optimiser.epochs
+
     @model_validator(mode="after")
     def _every_update_has_data(self) -> Self:
         responses = self.rollout.prompts * self.rollout.group_size

@@ -32,11 +32,14 @@ class SuiteRecord(BaseModel):
     scoring: References
     length_factor: float
     tuned_to_show: tuple[str, ...] = ()
+    axes: dict[str, tuple[str, ...]] = {}
 
 
 class SuiteTrack(Track):
     optimiser: dict[str, JsonValue] = Field(default_factory=dict)
     """Settings of the optimiser that differ on this track."""
+    step_share: float = Field(default=1.0, gt=0, le=1)
+    """The share of the suite's steps that a run on it makes. Evaluations come that much closer together."""
 
     @model_validator(mode="before")
     @classmethod
@@ -61,6 +64,8 @@ class Suite(Workload):
     """The response limit that default bounds on per-response means suit. Without it they are not scaled."""
     tracks: dict[str, SuiteTrack] = Field(default={"exact": SuiteTrack()}, min_length=1)
     """The conditions to run under. `rlzoo train` takes the first by default."""
+    axes: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = Field(default_factory=dict)
+    """Makes the suite a ladder: each axis lists tracks, its rungs, from mild to harsh."""
     tuned_to_show: tuple[str, ...] = ()
     """The claims of `rlzoo reproduce` that were looked at while these settings were chosen."""
     scoring: References = References()
@@ -75,6 +80,8 @@ class Suite(Workload):
             raise ValueError("a seed is listed twice, which would count one run as two")
         if bad := [name for name in self.tracks if not re.fullmatch(r"\w[\w.-]{0,63}", name)]:
             raise ValueError(f"the track {bad[0]!r} names a folder, so use only letters, digits, '.', '-' and '_'")
+        if stray := [rung for rungs in self.axes.values() for rung in rungs if rung not in self.tracks]:
+            raise ValueError(f"the axes list the rung {stray[0]!r}, which is not among the tracks")
         for track in self.tracks:
             self.run_settings(track, 0)
         return self
@@ -90,6 +97,9 @@ class Suite(Workload):
         own = self.tracks[track].model_dump()
         values = {name: getattr(self, name) for name in Workload.model_fields}
         values["optimiser"] = self.optimiser.model_dump() | own.pop("optimiser", {})
+        share, every = own.pop("step_share", 1), self.evaluation.every
+        values["steps"] = math.ceil(self.steps * share)
+        values["evaluation"] = self.evaluation.model_copy(update={"every": math.ceil(every * share)})
         return RunSettings.parse(values | {"sampler": own, "seed": seed}, f"The track {track}")
 
     def test_label(self, name: str) -> str:
@@ -106,6 +116,7 @@ class Suite(Workload):
             scoring=self.scoring,
             length_factor=self.length_factor,
             tuned_to_show=self.tuned_to_show,
+            axes=self.axes,
         )
 
 
@@ -173,7 +184,8 @@ def _read(source: str, extending: tuple[Path, ...]) -> dict[str, Any]:
         return values
     parent = str(parent) if str(parent).lower() in builtin else str(path.parent / str(parent))
     inherited = _read(parent, (*extending, path.resolve()))
-    return _merged({key: value for key, value in inherited.items() if key != "tracks" or key not in values}, values)
+    replaced = {"tracks", "axes"} if "tracks" in values else values.keys() & {"axes"}
+    return _merged({key: value for key, value in inherited.items() if key not in replaced}, values)
 
 
 def _lower_keys(table: Mapping[str, Any], path: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a model is asked to generate, and the responses that it gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Self
@@ -74,8 +74,7 @@ class Rollout:
         return self.ids.gather(1, self.predictors + 1)
 
     def tensors(self) -> dict[str, Tensor]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) is not None}
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):

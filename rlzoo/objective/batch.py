@@ -11,6 +11,17 @@ from torch import Tensor
 from rlzoo.errors import UserError
 
 WITH_GRADIENT = ("logp", "top_logp", "entropy")
+_TENSORS = (
+    "logp",
+    "old_logp",
+    "rollout_logp",
+    "mask",
+    "advantages",
+    "ref_logp",
+    "top_logp",
+    "rollout_top_logp",
+    "entropy",
+)
 
 
 class Totals(NamedTuple):
@@ -69,11 +80,12 @@ class Batch:
                 )
 
     def tensors(self) -> dict[str, Tensor]:
-        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        return {name: value for name, value in values if isinstance(value, Tensor)}
+        return {name: value for name in _TENSORS if isinstance(value := getattr(self, name), Tensor)}
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         """A micro-batch, which keeps the counts of the whole."""
+        if isinstance(rows, slice) and rows.indices(len(self.mask)) == (0, len(self.mask), 1):
+            return self
         return replace(
             self,
             **{name: value[rows] for name, value in self.tensors().items()},  # type: ignore[arg-type]

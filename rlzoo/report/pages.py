@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from rlzoo.analysis.leaderboard import Board, Row, as_json
+from rlzoo.analysis.ladder import as_json
+from rlzoo.analysis.leaderboard import Board, Row
 from rlzoo.config.suite import CORE_ALGORITHMS
 from rlzoo.files.writing import make_folder, to_json, write_text
 from rlzoo.report import cells, comparisons, plots

@@ -18,7 +18,9 @@ _LINE_SECONDS = 20
 class RunDisplay:
     """Bars on a terminal; elsewhere a line every so often."""
 
-    def __init__(self, runs: int, steps: int) -> None:
+    def __init__(self, runs: int, steps: int, lengths: Mapping[str, int] | None = None) -> None:
+        """`lengths` gives the steps of each run that makes fewer. Every run weighs the same in the time left."""
+        self._lengths = lengths or {}
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         columns = (
             TextColumn("{task.description}", markup=False),
@@ -29,9 +31,9 @@ class RunDisplay:
             *columns, console=self._console, refresh_per_second=2, transient=True, disable=not self._console.is_terminal
         )
         self._total = self._bars.add_task("all runs", total=runs * steps, status="starting")
-        self._runs, self._steps, self._ended, self._done = runs, steps, 0, 0
+        self._runs, self._steps, self._ended, self._done = runs, steps, 0, 0.0
         self._active: dict[str, tuple[TaskID, Detector, list[int]]] = {}
-        self._began, self._began_at, self._printed = 0.0, 0, time.monotonic()
+        self._began, self._began_at, self._printed = 0.0, 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -44,9 +46,10 @@ class RunDisplay:
             self._bars.stop()
 
     def step(self, label: str, metrics: Mapping[str, float | None], lag: int) -> None:
+        length = self._lengths.get(label, self._steps)
         if label not in self._active:
             self._active[label] = (
-                self._bars.add_task(printable(label), total=self._steps, status=""),
+                self._bars.add_task(printable(label), total=length, status=""),
                 Detector(lag),
                 [0],
             )
@@ -55,7 +58,7 @@ class RunDisplay:
         if step <= seen[0]:
             return  # a run that lost a worker repeats its steps
         detector.add(step, metrics)
-        self._done, seen[0] = self._done + 1, step
+        self._done, seen[0] = self._done + self._steps / length, step
         # Stored steps are replayed in an instant, and must not count towards the pace.
         if not self._began or (step > 1 and now - self._began < 0.5):
             self._began, self._began_at = self._began or now, self._done
@@ -63,7 +66,7 @@ class RunDisplay:
             f"{name} {metrics[name]:.3f}" for name in ("reward", "mismatch", "entropy") if metrics.get(name) is not None
         )
         alarms = "".join(f"  WARNING: {each.signal} {each.direction}" for each in detector.ringing())
-        status = f"step {step}/{self._steps}  {figures}{alarms}"
+        status = f"step {step}/{length}  {figures}{alarms}"
         self._bars.update(bar, completed=step, status=status)
         self._bars.update(self._total, completed=self._done, status=self._overall(now))
         fresh_alarm = self._runs == 1 and any(each.noticed == step for each in detector.ringing())
@@ -75,7 +78,10 @@ class RunDisplay:
         bar, _, seen = self._active.pop(label, (None, None, [0]))
         if bar is not None:
             self._bars.remove_task(bar)
-        self._ended, self._done = self._ended + 1, self._done + self._steps - seen[0]
+        self._ended, self._done = (
+            self._ended + 1,
+            self._done + self._steps * (1 - seen[0] / self._lengths.get(label, self._steps)),
+        )
 
     def _overall(self, now: float) -> str:
         paced = self._done - self._began_at

@@ -17,21 +17,12 @@ from rlzoo.runs.stored import StoredRun, require_step, run_folders
 
 FORMAT, SUFFIX, MAX_BYTES = 1, ".results.json.gz", 2**29
 _SERIES = (
-    *(
-        "step",
-        "reward",
-        "accuracy",
-        "start_accuracy",
-        "mismatch",
-        "probe_gap",
-        "start_probe_gap",
-        "entropy",
-        "grad_norm",
-    ),
-    *("length", "non_finite", "stopped", "J", "pcc", "rho_max", "router_flips", "mismatch_no_replay"),
-    *("second_accuracy", "start_second_accuracy", "rate_scale"),
+    *("step", "reward", "accuracy", "start_accuracy", "mismatch", "probe_gap", "start_probe_gap", "entropy"),
+    *("grad_norm", "length", "non_finite", "stopped", "router_flips", "mismatch_no_replay", "rate_scale"),
+    *("second_accuracy", "start_second_accuracy"),
 )
-# Token samples are large, and only the paper's figures 3 and 7 use them.
+# Only the paper's claims and figures read these, and only of these algorithms.
+_FOR_CLAIMS, _IN_CLAIMS = ("J", "pcc", "rho_max"), {"grpo", "gspo", "tis", "distortion", "noise"}
 _WITH_TOKENS = ("grpo", "tis")
 
 
@@ -50,16 +41,17 @@ def find_runs(root: Path) -> list[StoredRun]:
 
 def compact(run: StoredRun) -> StoredRun:
     """What a results file keeps: the series that scores and figures use, to four digits after the first step."""
-    lines = [
-        {
-            key: value
-            for key, value in line.items()
-            if value is not None and (key in _SERIES or key.endswith("_fraction") or key.startswith("rho_bin_"))
-        }
-        for line in run.metrics
-    ]
+    record = run.record
+    in_claims = not record.suite.axes or _IN_CLAIMS.issuperset(record.algorithm.parts)
+
+    def is_kept(key: str) -> bool:
+        for_claims = key in _FOR_CLAIMS or key.startswith("rho_bin_")
+        return key in _SERIES or key.endswith("_fraction") or (in_claims and for_claims)
+
+    kept = set(filter(is_kept, set().union(*run.metrics)))
+    lines = [{key: value for key, value in line.items() if key in kept and value is not None} for line in run.metrics]
     metrics = lines[:1] + [to_four_digits(line) for line in lines[1:]]
-    return StoredRun(run.record, metrics, run.tokens if run.record.algorithm.name in _WITH_TOKENS else ())
+    return StoredRun(run.record, metrics, run.tokens if record.algorithm.name in _WITH_TOKENS else ())
 
 
 def to_four_digits(line: dict[str, Any]) -> dict[str, Any]:

@@ -47,5 +47,5 @@ def test_bench_runs_from_an_installed_copy(tmp_path, way):
 
 
 def _not_source(folder, names):
-    wanted = ("rlzoo", "algorithms", "benchmark", "pyproject.toml", "README.md", "LICENSE")
+    wanted = ("rlzoo", "algorithms", "benchmark", "leaderboard", "pyproject.toml", "README.md", "LICENSE")
     return [name for name in names if name == "__pycache__" or (str(folder) == str(ROOT) and name not in wanted)]

@@ -100,7 +100,7 @@ class EmbeddedLearner:
         for rows in micro_batches(rollout, self._budget):
             batch, computed = whole[rows], live[rows].nonzero()[:, 0]
             if len(computed):
-                picked = computed + rows.start
+                picked = rows if len(computed) == len(batch.mask) else computed + rows.start
                 batch = self._with_gradient(
                     batch, computed, rollout[picked], None if replay is None else replay[picked]
                 )

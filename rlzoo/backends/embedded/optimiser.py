@@ -22,7 +22,7 @@ class FlatOptimiser:
 
     def step(self, rate_scale: float) -> float:
         """Returns the gradient's norm before clipping. One that is not finite moves nothing."""
-        settings, norm = self._settings, float(torch.linalg.vector_norm(self._gradient))
+        settings, norm = self._settings, _norm(self._gradient)
         if not math.isfinite(norm + rate_scale):
             return norm
         if norm > settings.max_grad_norm:
@@ -66,3 +66,8 @@ class FlatOptimiser:
         self._updates = int(state.get("updates", state.get("step", 0)))
         names = (*_MOMENTS, "step") if self._settings.kind == "adamw" and "step" in state else ()
         self._moments = {name: state[name].to(self._weights.device, copy=True) for name in names}
+
+
+def _norm(values: Tensor) -> float:
+    # On a CPU a dot product is several times as fast as vector_norm. In pieces, so that its fp32 sum stays accurate.
+    return math.sqrt(sum(float(piece.dot(piece)) for piece in values.split(2**24)))

@@ -1,0 +1,1 @@
+"""The published results and the pages made from them, installed as `rlzoo.leaderboard`."""

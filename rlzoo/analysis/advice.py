@@ -1,0 +1,95 @@
+"""What the published ladder says to someone with a problem. The site, `diagnose` and `inspect` all read it here."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+STRESSES = {
+    "precision": "a quantized or different inference engine",
+    "lag": "asynchronous rollouts from older weights",
+    "reuse": "many updates on one rollout",
+    "rate": "a learning rate that is too high",
+}
+_MOST_NAMED = 5
+
+Board = Mapping[str, Any]
+"""The contents of a leaderboard.json."""
+
+
+def published_folder() -> Path:
+    return Path(str(files("rlzoo.leaderboard")))
+
+
+@cache
+def published_board() -> Board:
+    return json.loads((published_folder() / "leaderboard.json").read_bytes())
+
+
+@dataclass(frozen=True)
+class Advice:
+    axis: str
+    stress: str
+    leaders: tuple[str, ...]
+    """The entry with the best score, and those that cannot be told from it."""
+    holders: tuple[str, ...]
+    """The entries that hold every rung up to `rung`."""
+    rung: str | None
+    """The harshest rung that any entry reaches unbroken."""
+    ranked: int
+
+    @property
+    def sentence(self) -> str:
+        best, *tied = self.leaders
+        lead = f", and {listed(tied)} cannot be told from it" if tied else ", clear of every other"
+        held = f"{len(self.holders)} hold every rung up to {self.rung}" if self.rung else "None holds the mildest rung"
+        return f"Under {self.stress}, {best} scores best of {self.ranked} entries{lead}. {held}."
+
+
+def advice(board: Board | None = None) -> dict[str, Advice]:
+    """By axis. By default, from the published board."""
+    found = {}
+    for axis, table in (board or published_board()).get("axes", {}).items():
+        if rows := [row for row in table["rows"] if row["rank"]]:
+            rungs = table["rungs"]
+            reach = {row["algorithm"]: [*rungs, None].index(row["breaking_point"]) for row in rows}
+            furthest = max(reach.values())
+            holders = tuple(name for name, count in reach.items() if count == furthest > 0)
+            leaders = (rows[0]["algorithm"], *rows[0]["tied_with"])
+            rung = rungs[furthest - 1] if furthest else None
+            found[axis] = Advice(axis, STRESSES.get(axis, axis), leaders, holders, rung, len(rows))
+    return found
+
+
+@dataclass(frozen=True)
+class Nearest:
+    rung: str
+    mismatch: float
+    """The rung's own, in the measure by which it is nearest."""
+    held: tuple[str, ...]
+    """The ranked entries that hold it, best first."""
+    failed: tuple[str, ...]
+
+
+def nearest_rung(
+    mismatch: float, response_tokens: float, axis: str = "precision", board: Board | None = None
+) -> dict[str, Nearest]:
+    """By `token`, which token masks feel, and by `response`, which sequence masks feel. Empty without such an axis."""
+    board = board or published_board()
+    measured, found = board.get("axes", {}).get(axis, {}).get("mismatch", {}), {}
+    for measure, own in (("token", mismatch), ("response", mismatch * math.sqrt(response_tokens))):
+        if levels := {rung: each[measure] for rung, each in measured.items() if each[measure]}:
+            rung = min(levels, key=lambda rung: abs(math.log(levels[rung] / max(own, 1e-12))))
+            rows = [row for row in board["tracks"][rung] if row["rank"]]
+            held, failed = (tuple(row["algorithm"] for row in rows if row["holds"] is side) for side in (True, False))
+            found[measure] = Nearest(rung, levels[rung], held, failed)
+    return found
+
+
+def listed(names: list[str] | tuple[str, ...]) -> str:
+    shown = [*names[:_MOST_NAMED], *([f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else [])]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

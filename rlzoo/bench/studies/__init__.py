@@ -1,0 +1,1 @@
+"""Experiments about the ladder, each of which one command repeats."""
