@@ -1,15 +1,18 @@
 """A verdict on any run: what happened, when, what moved first and what to try."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from rlzoo.analysis.collapse import Collapse
 from rlzoo.analysis.early_warning import Episode, episodes
+from rlzoo.analysis.logs.signals import LoggedHistory
+from rlzoo.analysis.onset import fall_step, latest_trouble, leading_to, merged
 from rlzoo.analysis.scores import RunScores, score_run
 from rlzoo.config.references import References
-from rlzoo.runs.history import History
+from rlzoo.runs.history import SIGNALS, History
 
 Verdict = Literal["healthy", "warning", "collapsed", "not-learning", "too-short"]
+
+MILDEST_FIRST: tuple[Verdict, ...] = ("healthy", "too-short", "warning", "not-learning", "collapsed")
 
 FEWEST_POINTS, FLOOR_BAND, FLAT_WITHIN = 10, 0.1, 0.03
 _WARNING_SIGNALS = ("mismatch", "entropy", "reward", "accuracy")
@@ -52,6 +55,21 @@ class Diagnosis:
         """Several, where they moved at the same logged step."""
         return [each.signal for each in self.moves if each.onset == self.moves[0].onset]
 
+    @property
+    def keys(self) -> dict[str, str]:
+        """The log's key for each quantity that was read."""
+        if isinstance(self.history, LoggedHistory):
+            return dict(self.history.keys)
+        return {"step": "step"} | {signal: signal for signal in SIGNALS if len(self.history[signal])}
+
+    @property
+    def last_step(self) -> int | None:
+        return max((round(series.steps[-1]) for series in self.history.signals.values() if len(series)), default=None)
+
+    def is_at_least(self, verdict: Verdict) -> bool:
+        """Whether its verdict is this one or a worse one."""
+        return MILDEST_FIRST.index(self.verdict) >= MILDEST_FIRST.index(verdict)
+
     def advice(self) -> list[str]:
         advice = [_ADVICE.get((each.signal, each.direction)) for each in self.moves] + [_ADVICE_FOR.get(self.verdict)]
         if self.history.mismatch_metric is None and self.verdict in ("collapsed", "warning"):
@@ -77,37 +95,36 @@ class Diagnosis:
             "points": {
                 signal: len(series) for signal, series in self.history.signals.items() if signal in _WARNING_SIGNALS
             },
+            "keys": self.keys,
+            "last_step": self.last_step,
             "advice": self.advice(),
             "notes": list(self.history.notes),
+            "plot": None,
         }
 
 
 def diagnose(history: History) -> Diagnosis:
-    # An alarm that stops and rings again before the signal has calmed is still the same move.
-    merged: dict[tuple[str, str, float], Episode] = {}
-    for each in episodes(history):
-        key = (each.signal, each.direction, each.onset)
-        merged[key] = replace(merged.get(key, each), last=each.last)
-    scores, moves = score_run(history), list(merged.values())
+    rang = episodes(history)
+    scores, moves = score_run(history), merged(rang)
     judged = [signal for signal in _WARNING_SIGNALS if len(history[signal])]
     points = max((len(history[signal]) for signal in judged), default=0)
     if scores.collapse and (points >= FEWEST_POINTS or history.non_finite_step is not None):
-        leading = _leading_to(scores.collapse, moves)
-        onset = min([scores.collapse.step, *(each.onset for each in leading)])
+        fall = fall_step(history, scores.collapse)
+        leading = tuple(leading_to(fall, history, rang))
+        onset = min([fall, *(each.onset for each in leading)])
         return Diagnosis(history, scores, "collapsed", scores.collapse.reason, onset, leading)
     if points < FEWEST_POINTS:
         return Diagnosis(history, scores, "too-short", f"only {points} points were logged")
     if reason := _not_learning(history, scores):
         return Diagnosis(history, scores, "not-learning", reason, None, tuple(moves))
-    if first := next((each for each in moves if each.signal in _WARNING_SIGNALS), None):
+    if alarming := [each for each in rang if each.signal in _WARNING_SIGNALS]:
+        trouble = latest_trouble(history, alarming)
+        first = trouble[0]
+        trouble += [each for each in moves if each.signal not in _WARNING_SIGNALS and each.last >= first.onset]
+        moves = sorted(trouble, key=lambda each: each.onset)
         reason = f"{first.signal} {first.direction} abnormally, without a collapse"
         return Diagnosis(history, scores, "warning", reason, first.onset, tuple(moves))
     return Diagnosis(history, scores, "healthy", f"no abnormal move in {', '.join(judged)}")
-
-
-def _leading_to(collapse: Collapse, moves: list[Episode]) -> tuple[Episode, ...]:
-    """Moves that the run never recovered from."""
-    return tuple(each for each in moves if each.last >= collapse.step)
 
 
 def _not_learning(history: History, scores: RunScores) -> str | None:

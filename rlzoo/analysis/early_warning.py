@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean, median
 
 from rlzoo.runs.history import History
@@ -19,6 +20,7 @@ LIMITS = {
     "accuracy": (math.inf, 1.5),
 }
 PERSISTENCE, STANDARD_ERRORS = 3, 1.5
+SIGNED_FALL, SIGNED_STANDARD_ERRORS = 0.15, 5.0
 _SMALLEST = {"mismatch": NEGLIGIBLE_MISMATCH, "reward": 0.05, "accuracy": 0.05}
 
 
@@ -41,6 +43,7 @@ class _Watch:
         self._values: list[float] = []
         self._jumps: deque[float] = deque(maxlen=100)
         self._lowest, self._highest, self._floor, self._streak = math.inf, -math.inf, 0.0, 0
+        self._best = -math.inf
         self._calm_until = {"rose": 0, "fell": 0}
 
     @property
@@ -75,6 +78,9 @@ class _Watch:
         direction = next(
             (name for name, (size, limit) in moves.items() if size - doubt / math.sqrt(span) > limit), None
         )
+        self._best = max(self._best, median(earlier))
+        if direction and self.signal in ("reward", "accuracy") and self._floor < 0 and not self._has_fallen(span):
+            direction = None
         for name, (size, limit) in moves.items():
             if size < limit / 3:
                 self._calm_until[name] = count - 1 - span // 2
@@ -84,6 +90,12 @@ class _Watch:
             self.episodes.append(Episode(self.signal, direction, onset, step, step))
         if self.ringing:
             self.episodes[-1].last = step
+
+    def _has_fallen(self, span: int) -> bool:
+        """A reward with a sign is measured from its lowest value, which mere noise sets, so a ratio is not enough."""
+        noise = fmean(abs(later - earlier) for earlier, later in pairwise(self._values[-101:]))
+        fall = self._best - median(self._values[-span:])
+        return fall > max(SIGNED_FALL, SIGNED_STANDARD_ERRORS * noise / math.sqrt(span))
 
 
 class Detector:

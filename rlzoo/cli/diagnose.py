@@ -1,26 +1,44 @@
 import re
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from tyro.conf import Positional
 
-from rlzoo.cli.common import CommonOptions, Outcome, require_at_least
+from rlzoo.cli.common import CommonOptions, Outcome, require_at_least, tell
 from rlzoo.errors import UserError
 from rlzoo.files.text import printable
+
+if TYPE_CHECKING:
+    from rlzoo.analysis.diagnosis import Diagnosis
+
+FAILED, INTERRUPTED = 3, 130
 
 
 @dataclass(frozen=True)
 class Options(CommonOptions):
-    """Judge runs from their logs: rlzoo, verl or TRL output, W&B exports, TensorBoard events or plain CSV."""
+    """Judge runs from the logs of any trainer: console output, JSON, CSV, TensorBoard events or rlzoo's run folders.
+
+    Example: rlzoo diagnose train.log --follow --fail-on collapsed
+    """
 
     logs: Positional[tuple[Path, ...]] = ()
     """Log files or run folders."""
     column: tuple[str, ...] = ()
-    """Other keys, as SIGNAL=KEY. Signals: step, reward, accuracy, mismatch, entropy, grad_norm, length."""
+    """Other keys, as SIGNAL=KEY. Signals: step, run, reward, accuracy, mismatch, entropy, grad_norm, length."""
     log_every: int | None = None
     """Steps between the records of a log that does not number them."""
     out: Path | None = None
     """The folder for the plots. By default runs/diagnose; with --json, no plots."""
+    follow: bool = False
+    """Keep reading as the logs grow, and print each change of verdict."""
+    fail_on: Literal["too-short", "warning", "not-learning", "collapsed"] | None = None
+    """Exit with status 3 at this verdict or a worse one. They are listed from mild to worst."""
+    interval: float = 1.0
+    """With --follow, the seconds between looks."""
+    idle: float | None = None
+    """With --follow, stop once nothing has been written for this many seconds."""
 
 
 def run(options: Options) -> Outcome:
@@ -29,21 +47,46 @@ def run(options: Options) -> Outcome:
         raise UserError("Name a log file or a run folder, as in: rlzoo diagnose train.log")
     if malformed := [each for each in options.column if "=" not in each]:
         raise UserError(f"Write --column as SIGNAL=KEY, as in reward=my_score, not {malformed[0]!r}.")
-    from rlzoo.analysis.diagnosis import diagnose
-    from rlzoo.analysis.logs.reader import read_logs
-    from rlzoo.files.writing import make_folder
-    from rlzoo.seeding import derive
+    for flag, seconds in (("interval", options.interval), ("idle", options.idle)):
+        if seconds is not None and not 0 < seconds < 1e9:
+            raise UserError(f"--{flag} takes a number of seconds above 0, not {seconds}.")
+    if options.idle is not None and not options.follow:
+        raise UserError("--idle says when to stop following. Add --follow.")
+    from rlzoo.analysis.logs.diagnosing import diagnoses
 
     columns = {signal.strip().lower(): key for signal, _, key in (each.partition("=") for each in options.column)}
-    diagnoses = [diagnose(history) for history in read_logs(options.logs, columns, options.log_every)]
-    results = [each.as_dict() | {"plot": None} for each in diagnoses]
+    if options.follow:
+        return _follow(options, columns)
+    found = diagnoses(options.logs, columns, options.log_every)
+    return _outcome(options, found, [each for each in found if options.fail_on and each.is_at_least(options.fail_on)])
+
+
+def _follow(options: Options, columns: dict[str, str]) -> Outcome:
+    from rlzoo.analysis.logs.watch import Watch
+
+    with closing(Watch(options.logs, columns, options.log_every, options.fail_on)) as watch:
+        try:
+            for news in watch.news(options.interval, options.idle):
+                tell([news])
+        except KeyboardInterrupt:
+            return _outcome(options, watch.diagnoses, watch.failed, interrupted=True)
+        return _outcome(options, watch.diagnoses, watch.failed)
+
+
+def _outcome(
+    options: Options, diagnoses: "list[Diagnosis]", failed: "list[Diagnosis]", interrupted: bool = False
+) -> Outcome:
+    results = [each.as_dict() for each in diagnoses]
     if out := options.out or (None if options.json else Path("runs/diagnose")):
+        from rlzoo.files.writing import make_folder
         from rlzoo.report.plots import diagnosis_figure, save_png
+        from rlzoo.seeding import derive
 
         make_folder(out)
-        for diagnosis, result in zip(diagnoses, results, strict=True):
+        for index, (diagnosis, result) in enumerate(zip(diagnoses, results, strict=True)):
             name = diagnosis.history.name
-            path = out / f"{re.sub(r'[^A-Za-z0-9-]+', '_', Path(name).name)[-60:]}-{derive(name) % 16**6:06x}.png"
+            mark = derive(name + "'" * sum(each["name"] == name for each in results[:index])) % 16**6
+            path = out / f"{re.sub(r'[^A-Za-z0-9-]+', '_', Path(name).name)[-60:]}-{mark:06x}.png"
             save_png(diagnosis_figure(diagnosis), path)
             result["plot"] = str(path)
 
@@ -54,4 +97,7 @@ def run(options: Options) -> Outcome:
             print_diagnosis(diagnosis)
             print(printable(f"  Plot: {result['plot']}\n"))
 
-    return Outcome({"runs": results}, show)
+    if failed:
+        verdicts = "; ".join(f"{each.history.name} is judged {each.verdict}" for each in failed)
+        return Outcome({"runs": results}, show, FAILED, f"{verdicts} (--fail-on {options.fail_on}).")
+    return Outcome({"runs": results}, show, INTERRUPTED if interrupted else 0, "stopped following.")

@@ -27,10 +27,13 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
         ("Growth", shown(scores.growth, "+.3f", "mismatch", diagnosis.as_dict()["growth_unit"])),
         ("Entropy stability", shown(scores.entropy_stability, ".2f", "entropy")),
         ("Accuracy", shown(scores.accuracy, ".3f", "accuracy")),
+        ("Keys", ", ".join(f"{quantity}={key}" for quantity, key in diagnosis.keys.items())),
         *(("Note", note) for note in history.notes),
         *(("Try", advice) for advice in diagnosis.advice()),
     ]
     grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
     for label, text in lines:
         if text:
             grid.add_row(Text(label, "dim"), Text(printable(text)))

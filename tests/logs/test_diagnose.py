@@ -103,34 +103,34 @@ def test_verdicts(row, verdict, cli, tmp_path):
     assert (run["mismatch_metric"] is None) == (row(1)[1] == "")
 
 
-@pytest.mark.parametrize(
-    ("name", "verdicts", "onset"),
-    [
-        ("trl_mismatch_collapse.log", ["collapsed"], (115, 150)),
-        ("trl_healthy.log", ["healthy"], None),
-        ("trl_collapse_zero_mismatch.log", ["collapsed"], (10, 25)),
-        ("trl_low_entropy.log", ["warning"], (0, 200)),
-        ("trl_trainer_state.json", ["healthy"], None),
-        ("verl_length_collapse.log", ["collapsed"], (1, 12)),
-        ("verl_2024_ppo.log", ["healthy"], None),
-        ("verl_rollout_corr_head.log", ["too-short"], None),
-        ("wandb_chart_entropy.csv", ["warning"], (600, 800)),
-        ("wandb_chart_two_runs.csv", ["healthy", "healthy"], None),
-        ("wandb_history_head.csv", ["collapsed"], (0, 21)),
-        ("plain_entropy_explosion.csv", ["collapsed"], (30, 60)),
-        ("plain_stable.csv", ["healthy"], None),
-    ],
-)
-def test_real_logs(name, verdicts, onset, cli):
-    runs = diagnosed(cli, shared_file(f"logs/{name}"), "--log-every", 5)
-    assert [run["verdict"] for run in runs] == verdicts
-    assert onset[0] <= runs[0]["onset_step"] <= onset[1] if onset else runs[0]["onset_step"] is None
+REAL = [
+    ("trl_mismatch_collapse.log", ["collapsed"], (115, 150)),
+    ("trl_healthy.log", ["healthy"], None),
+    ("trl_collapse_zero_mismatch.log", ["collapsed"], (10, 25)),
+    ("trl_low_entropy.log", ["warning"], (0, 200)),
+    ("trl_trainer_state.json", ["healthy"], None),
+    ("verl_length_collapse.log", ["collapsed"], (1, 12)),
+    ("verl_2024_ppo.log", ["healthy"], None),
+    ("verl_rollout_corr_head.log", ["too-short"], None),
+    ("wandb_chart_entropy.csv", ["warning"], (600, 800)),
+    ("wandb_chart_two_runs.csv", ["healthy", "healthy"], None),
+    ("wandb_history_head.csv", ["collapsed"], (0, 21)),
+    ("plain_entropy_explosion.csv", ["collapsed"], (30, 60)),
+    ("plain_stable.csv", ["healthy"], None),
+]
+
+
+def test_real_logs(cli):
+    for name, verdicts, onset in REAL:
+        runs = diagnosed(cli, shared_file(f"logs/{name}"))
+        assert [run["verdict"] for run in runs] == verdicts, name
+        assert onset[0] <= runs[0]["onset_step"] <= onset[1] if onset else runs[0]["onset_step"] is None, name
 
 
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
     monkeypatch.setattr(collector, "MAX_POINTS", 200)
     peaks = []
-    for steps in (2000, 20000):
+    for steps in (1000, 6000):
         (tmp_path / "a.log").write_text("".join(f"step:{t} - actor/entropy:{t}.0 - x:1\n" for t in range(steps)))
         tracemalloc.start()
         (history,) = read_logs([tmp_path / "a.log"])

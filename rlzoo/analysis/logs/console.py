@@ -1,101 +1,91 @@
-"""Console logs and JSON Lines: verl's `step:1 - key:value`, and the dicts that TRL, slime and others print."""
+"""Logs that are lines of text, JSON included: gives each record that the scanner finds its step."""
 
 import re
-from collections import Counter
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rlzoo.analysis.logs.collector import Collector
 from rlzoo.analysis.logs.keys import Keys
-from rlzoo.files.text import lines
+from rlzoo.analysis.logs.progress import Progress
+from rlzoo.analysis.logs.scanner import Record, Scanner
+from rlzoo.analysis.logs.source import Source
+from rlzoo.files.text import MAX_LINE_CHARACTERS, lines, open_text
 
-_WRAPPER = r"""(?:(?:np|numpy)\.\w+\(|tensor\()?['"]?"""
-_NUMBER = _WRAPPER + r"""([-+]?(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf(?:inity)?))"""
-_VERL_START = re.compile(r"(?<![\w/])step: ?(\d+) - ", re.IGNORECASE)
-_VERL_VALUE = re.compile(_NUMBER + r"\)?", re.IGNORECASE)
-# The delimiter that must follow a value drops one that was cut short.
-_DICT_VALUE = re.compile(r"\s*" + _NUMBER + r"""['"]?\s*[,})]""", re.IGNORECASE)
-_DICT_KEY = re.compile(r"""['"]([^'"]{1,200})['"]\s*:""")
-_STEP_BEFORE_DICT = re.compile(r"\b(?:step|rollout) (\d+): *$", re.IGNORECASE)
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_PROGRESS = re.compile(r"\| *(\d+)/(\d+) \[")
-_CAPTURE_LIMIT = 4096  # W&B cuts the console lines that it captures here
+# A model's own "Step 2: add the two sides" is no heading of the trainer's.
+_PROSE = re.compile(r"\W*step \d+(?:\*\*|[:.)]\W*[a-z]+ [a-z]+|:\*\*)", re.IGNORECASE)
+_BLOCK = 2**20
+
+
+class TextReader:
+    def __init__(self, source: Source) -> None:
+        self._source, self._keys = source, source.keys
+        self._scanner, self._progress = Scanner(source.keys), Progress()
+        source.found = self._scanner.found
+        self._heading: tuple[float, str] | None = None
+        """The last step that a line announced, and its key."""
+        self._under_heading: set[str] = set()
+        self._epoch: dict[str, float] = {}
+        self._interval: int | None = None
+
+    def feed(self, text: Iterable[str]) -> None:
+        for line in text:
+            bar_step = self._progress.see(line)
+            for record in self._scanner.scan(line):
+                self._place(record, line, bar_step)
+        spacing = self._progress.spacing() or (self._interval and (self._interval, self._interval)) or None
+        for collector in self._source.collectors():
+            collector.spacing = spacing
+
+    def finish(self) -> None:
+        if self._scanner.is_inside_a_record:
+            self._source.notes.append("The last record is cut short, and is left out.")
+
+    def _place(self, record: Record, line: str, bar_step: int | None) -> None:
+        values, roles = record.values, self._keys.roles(tuple(record.values))
+        measured = [key for key in values if self._keys.is_measured(key)]
+        if "interval" in roles and 1 <= values[roles["interval"]] < 1e9:
+            self._interval = int(values[roles["interval"]])
+        if not record.quoted:
+            if "epoch" in roles:
+                self._epoch = {roles["epoch"]: values[roles["epoch"]]}
+            if "step" in roles and (measured or not _PROSE.match(line)):
+                self._heading, self._under_heading = (values[roles["step"]], roles["step"]), set(measured)
+        if not measured:
+            return
+        if "epoch" not in roles:
+            values |= self._epoch
+        if "step" in roles:
+            self._source.add(values, record.names, loose=self._scanner.has_rewards and not record.quoted)
+            return
+        step, counter = None, "step"
+        if bar_step is not None and not record.quoted:
+            step, counter = float(bar_step), "the progress bar"
+        elif self._heading and self._under_heading.isdisjoint(measured) and len(self._under_heading) < 1000:
+            step, counter = self._heading
+            self._under_heading.update(measured)
+        if record.quoted and any(not self._keys.places(key).keys().isdisjoint(("loss", "reward")) for key in measured):
+            self._progress.see_record()
+        self._source.add(values, record.names, step, counter, loose=not record.quoted)
+
+
+def text_of(path: Path) -> Iterator[str]:
+    """A file's lines. JSON may be one line of any length, so there a long line is parted between records."""
+    if path.suffix.lower() != ".json":
+        yield from lines(path)
+        return
+    with open_text(path) as file:
+        pending = ""
+        while block := file.readline(_BLOCK):
+            pending += block
+            is_whole = block.endswith("\n") or len(pending) > MAX_LINE_CHARACTERS
+            if end := len(pending) if is_whole else pending.rfind("},") + 1:
+                yield pending[:end]
+                pending = pending[end:]
+        yield pending
 
 
 def read_console(path: Path, name: str, keys: Keys) -> Collector:
-    collector, progress, verl = Collector(name, keys), _Progress(), _VerlLines(keys)
-    for raw in lines(path):
-        line = _COLOUR.sub("", raw) if "\x1b" in raw else raw
-        if "/" in line and (bar := _PROGRESS.search(line)):
-            progress.see(int(bar[1]), int(bar[2]))
-        if " - " in line and (start := _VERL_START.search(line)):
-            whole = raw.endswith("\n") and len(raw.rstrip("\n")) != _CAPTURE_LIMIT
-            collector.add(verl.parse(line[start.end() :], int(start[1]), whole), int(start[1]))
-        elif (brace := line.find("{")) >= 0:
-            values = (
-                (key[1], _DICT_VALUE.match(line, key.end()))
-                for key in _DICT_KEY.finditer(line, brace)
-                if keys.is_wanted(key[1])
-            )
-            record = {key: float(value[1].replace(",", ".")) for key, value in values if value}
-            before = _STEP_BEFORE_DICT.search(line, max(0, brace - 40), brace)
-            collector.add(record, int(before[1]) if before else None)
-    for step, key, value in verl.vindicated():
-        collector.add({key: value}, step)
-    collector.steps_per_record = progress.steps_per_record(collector.records)
-    return collector
-
-
-class _VerlLines:
-    """Nothing closes a verl line, so its last value is trusted only if lines usually end with that key."""
-
-    _USUAL = 3
-
-    def __init__(self, keys: Keys) -> None:
-        self._keys = keys
-        self._inner: set[str] = set()
-        self._endings: dict[str, list[tuple[int, str, float]]] = {}
-
-    def parse(self, text: str, step: int, whole: bool) -> dict[str, float]:
-        record, pairs = {}, text.split(" - ")
-        for index, pair in enumerate(pairs, 1):
-            key, _, written = pair.rpartition(":")
-            if not self._keys.is_wanted(key) or not (found := _VERL_VALUE.fullmatch(written.strip())):
-                continue
-            value = float(found[1].replace(",", "."))
-            if index < len(pairs):
-                self._inner.add(key)
-            elif not whole:
-                continue
-            elif len(self._endings.setdefault(key, [])) < self._USUAL:
-                self._endings[key].append((step, key, value))
-                continue
-            record[key] = value
-        return record
-
-    def vindicated(self) -> list[tuple[int, str, float]]:
-        usual = (held for key, held in self._endings.items() if key not in self._inner or len(held) == self._USUAL)
-        return [each for held in usual for each in held]
-
-
-class _Progress:
-    """Records arrive in bursts, so the bar beside one gives the wrong step. Its redraws give the interval."""
-
-    def __init__(self) -> None:
-        self._total = self._step = 0
-        self._redrawn: list[int] = []
-
-    def see(self, step: int, total: int) -> None:
-        if total > self._total:
-            self._total, self._step, self._redrawn = total, 0, []
-        if total == self._total:
-            if step == self._step and step not in self._redrawn[-1:] and len(self._redrawn) < 1000:
-                self._redrawn.append(step)
-            self._step = step
-
-    def steps_per_record(self, records: int) -> int:
-        gaps = Counter(later - earlier for earlier, later in pairwise(self._redrawn) if later > earlier)
-        for gap, count in gaps.most_common(1):
-            if count >= 3 and gap * records <= self._total + gap:
-                return gap
-        return max(1, round(self._step / max(records, 1)))
+    """The last run that the file names."""
+    source = Source(name, keys)
+    TextReader(source).feed(text_of(path))
+    return (source.collectors() or [Collector(name, keys)])[-1]

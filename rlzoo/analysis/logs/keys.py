@@ -1,73 +1,52 @@
-"""Which logged key holds which signal. Within a signal, an earlier pattern wins."""
+"""Which logged key holds which quantity, by the table of names and the user's --column."""
 
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from rlzoo.analysis.logs.names import MEASURES, NAMES
 from rlzoo.errors import UserError, unknown
 from rlzoo.files.text import plain_name
 from rlzoo.runs.history import SIGNALS
 
 # Three keys of verl from which the standard deviation of rho follows exactly.
 VERL_MOMENTS = ("rollout_corr/chi2_token", "rollout_corr/k3_kl", "rollout_corr/kl")
-# Each is a different measure. The text says which.
 MISMATCH_MEASURES = {
-    "mismatch": "standard deviation of rho",
-    "sampling/sampling_logp_difference/mean": "mean absolute gap in log-prob",
-    "train_rollout_logprob_abs_diff": "mean absolute gap in log-prob",
-    "training/rollout_probs_diff_mean": "mean absolute gap in probability",
-    "token_mult_prob_error": "mean of exp |log rho|, less 1",
-    **dict.fromkeys(
-        ("rollout_corr/k3_kl", "mis_k3_kl", "gen_kl_error", "k3_kl"), "sqrt(2 k3), an estimate of the std of rho"
-    ),
-    **dict.fromkeys(("rollout_corr/kl", "mis_kl", "vllm_kl"), "sqrt(2 k1), a noisy estimate of the std of rho"),
+    key: text for measure, text in MEASURES.items() for row in NAMES.values() for key in row.get(measure, "").split()
 }
-_STATISTIC = "(?:(?:avg|mean|average)_)?{}(?:[_/](?:avg|mean))?"
-_PATTERNS = {
-    "step": ["training/global_step", "global_step", "(rollout/)?step", "_step", "steps|iter|iteration|update"],
-    "reward": [
-        "critic/score/mean",
-        "(rollout/)?raw_reward",
-        "(rollout/|critic/)?" + _STATISTIC.format("(rewards?|score)"),
-    ],
-    "accuracy": [
-        r"val-core/.*/(acc|reward)/mean@\d+",
-        "val/test_score/.*",
-        "((eval|val|validation|test)[_/])?acc(uracy)?",
-    ],
-    "mismatch": [re.escape(key) for key in MISMATCH_MEASURES],
-    "entropy": [
-        "actor/entropy",
-        _STATISTIC.format("entropy"),
-        "(actor/)?entropy_loss",
-        "approx_entropy",
-        "(?!critic).*[_/]entropy",
-    ],
-    "grad_norm": ["actor[/_]grad_norm", "(policy[/_])?grad(ient)?_norm"],
-    "length": [
-        "completions/mean_length",
-        "(rollout/)?" + _STATISTIC.format("((response|completion)_)?(len|lengths?)"),
-        "mean_gen_tokens_per_sample",
-    ],
-    "truncated": ["response_length/clip_ratio", "completions/clipped_ratio", "(rollout/)?truncated(_ratio)?"],
-    "loss": ["(actor/)?(pg_|policy_)?loss"],
-    "moments": [re.escape(key) for key in VERL_MOMENTS],
-}
-_COMPILED = {signal: [re.compile(pattern) for pattern in patterns] for signal, patterns in _PATTERNS.items()}
+MEASURED = frozenset((*SIGNALS, "loss", "chi2"))
+"""The quantities that make a series. The others say where a record belongs."""
+
+_PATTERNS = [("mismatch", re.compile(re.escape(key))) for key in MISMATCH_MEASURES] + [
+    (quantity, re.compile(pattern))
+    for row in NAMES.values()
+    for quantity, cell in row.items()
+    if quantity not in MEASURES
+    for pattern in cell.split()
+]
+_WRAPPERS = re.compile(r"^((train|data|metrics|logs?|stats|scalars|results|training_results|(actor/)?rlzoo)/)+")
+# Words that make the name after them another quantity, as in "max reward" or "micro step".
+_QUALIFIER = re.compile(
+    r"(?<![a-z])(max|min|std|var|best|worst|total|num|per|time|timing|prompt|input|format|kl|ref|value|critic|lora|"
+    r"micro|mini|inner|accumulation|warmup|every|from|sav\w+|checkpoint|eval\w*|val|valid\w+|test|config\w*|"
+    r"optimization|target|the|a|of)(?![a-z])"
+)
 
 
 def canonical(key: str) -> str:
-    return plain_name(key).removeprefix("train/")
+    name = _WRAPPERS.sub("", plain_name(key.replace(": ", "/").replace(". ", " ")))
+    return re.sub(r"^(actor/)?rollout_corr(ection)?/", "rollout_corr/", name)
 
 
-@lru_cache(maxsize=8192)
-def _ranks(key: str) -> dict[str, int]:
-    name = canonical(key)
-    found = {
-        signal: [i for i, pattern in enumerate(patterns) if pattern.fullmatch(name)]
-        for signal, patterns in _COMPILED.items()
-    }
-    return {signal: ranks[0] for signal, ranks in found.items() if ranks}
+def _endings(key: str) -> list[str]:
+    """A key that is a phrase may begin with words that are no part of the name, as in "Finished step"."""
+    words = key.split()
+    starts = (i for i in range(1, min(len(words), 12)) if not _QUALIFIER.search(" ".join(words[:i]).lower()))
+    return [canonical(key), *(canonical(" ".join(words[start:])) for start in starts)]
+
+
+def measure_of(key: str) -> str | None:
+    return next((MISMATCH_MEASURES[name] for name in _endings(key) if name in MISMATCH_MEASURES), None)
 
 
 class Keys:
@@ -75,19 +54,39 @@ class Keys:
         """`columns` maps a signal to the user's own key for it."""
         self.columns = dict(columns or {})
         for signal in self.columns:
-            if signal not in ("step", *SIGNALS):
-                raise UserError(f"--column takes SIGNAL=KEY. {unknown('signal', signal, ('step', *SIGNALS))}")
-        self.is_wanted = lru_cache(maxsize=8192)(self._is_wanted)
-        self.step_key = lru_cache(maxsize=256)(self._step_key)
+            if signal not in (known := ("step", "run", *SIGNALS)):
+                raise UserError(f"--column takes SIGNAL=KEY. {unknown('signal', signal, known)}")
+        self.places = lru_cache(maxsize=8192)(self._places)
+        self.is_measured = lru_cache(maxsize=8192)(lambda key: not MEASURED.isdisjoint(self.places(key)))
+        self.roles = lru_cache(maxsize=256)(self._roles)
 
-    def _is_wanted(self, key: str) -> bool:
-        return bool(_ranks(key)) or canonical(key) in map(canonical, self.columns.values())
+    def _places(self, key: str) -> dict[str, int]:
+        """The quantities that a key may hold, each with its place in the order of preference."""
+        names, found = _endings(key), dict[str, int]()
+        if named := [signal for signal, given in self.columns.items() if canonical(given) in names]:
+            return {signal: names.index(canonical(self.columns[signal])) for signal in named}
+        for dropped, name in enumerate(names):
+            for place, (quantity, pattern) in enumerate(_PATTERNS):
+                if quantity not in self.columns and pattern.fullmatch(name):
+                    found.setdefault(quantity, place + len(_PATTERNS) * bool(dropped))
+            if found:
+                break
+        return found
 
-    def _step_key(self, keys: tuple[str, ...]) -> str | None:
-        return self.best("step", keys)
+    def _roles(self, keys: tuple[str, ...]) -> dict[str, str]:
+        """The keys that say where a record belongs."""
+        return {role: key for role in ("step", "epoch", "rank", "interval") if (key := self.best(role, keys))}
+
+    def is_wanted(self, key: str) -> bool:
+        return bool(self.places(key))
+
+    def names_a_run(self, key: str) -> bool:
+        """Or the part of it, training or evaluation, that a record is about."""
+        return not self.places(key).keys().isdisjoint(("run", "split"))
+
+    def step_key(self, keys: tuple[str, ...]) -> str | None:
+        return self.roles(keys).get("step")
 
     def best(self, signal: str, keys: Iterable[str]) -> str | None:
-        if signal in self.columns:
-            return next((key for key in keys if canonical(key) == canonical(self.columns[signal])), None)
-        fitting = [key for key in keys if signal in _ranks(key)]
-        return min(fitting, key=lambda key: (_ranks(key)[signal], canonical(key)), default=None)
+        fitting = [key for key in keys if signal in self.places(key)]
+        return min(fitting, key=lambda key: (self.places(key)[signal], canonical(key)), default=None)
