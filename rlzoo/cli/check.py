@@ -10,7 +10,10 @@ from rlzoo.files.text import printable
 
 @dataclass(frozen=True)
 class Options(CommonOptions):
-    """Test that an algorithm conforms, then measure its gradient's bias. A failed rule exits with status 1."""
+    """Test that an algorithm conforms, then measure its gradient's bias. A failed rule exits with status 1.
+
+    Example: rlzoo check gspo+tis
+    """
 
     algorithm: Positional[str] = "grpo"
     """NAME[+NAME...][:key=value,...], or the path of a Python file."""
@@ -22,7 +25,7 @@ def run(options: Options) -> Outcome:
     import torch
 
     import rlzoo
-    from rlzoo.bench.check.audit import audit
+    from rlzoo.bench.check.audit import audit, blind_spots
     from rlzoo.bench.check.conformance import conformance
     from rlzoo.files.writing import make_folder
     from rlzoo.report.audit import audit_figure, print_audit
@@ -35,19 +38,20 @@ def run(options: Options) -> Outcome:
     failed = [each.rule for each in findings if not each.passed]
     # The audit's sums rest on the rules, so it would mislead where one fails.
     points, plot = [] if failed else audit(algorithm), None
+    notes = blind_spots(algorithm) if points else []
     if points and (out := options.out or (None if options.json else Path("runs/check"))):
         make_folder(out)
         plot = out / f"{re.sub(r'[^A-Za-z0-9+=-]+', '_', Path(algorithm.name).name.removesuffix('.py'))[-80:]}.png"
-        save_png(audit_figure(algorithm.name, points), plot)
+        save_png(audit_figure(algorithm.name, points, notes), plot)
 
     def show() -> None:
         rows = [("pass" if each.passed else "FAIL", each.meaning, each.detail) for each in findings]
         print_table(f"Conformance of {algorithm.name}", ("", "Rule", "Fault"), rows)
         if points:
-            print_audit(points)
+            print_audit(points, notes)
             print(printable(f"Plot: {plot}"))
 
     result = {"algorithm": algorithm.name, "passed": not failed, "conformance": [asdict(each) for each in findings]}
-    result |= {"audit": [asdict(each) for each in points], "plot": str(plot) if plot else None}
+    result |= {"audit": [asdict(each) for each in points], "audit_notes": notes, "plot": str(plot) if plot else None}
     places = ", ".join(map(algorithm.where, algorithm.parts.values()))
     return Outcome(result, show, int(bool(failed)), f"{algorithm.name} fails {', '.join(failed)}. See {places}.")

@@ -48,17 +48,47 @@ class {name}(rlzoo.Correction):
         weight = rlzoo.bounded_exp(self.power * batch.log_rho)
         return rlzoo.Term(weight, mean_weight=weight)
 ''',
+    "rate": '''from pydantic import Field
+
+import rlzoo
+
+
+class {name}(rlzoo.RateRule):
+    """Halve the learning rate after a step of high mismatch, and let it recover after a calm one."""
+
+    paper = "unpublished"
+    formula = "scale = max(scale / 2, 0.1) if mismatch > limit, else min(1.1 scale, 1)"
+    prepare_reads_logp = False  # rate_scale does not read batch.logp, which spares the learner a pass
+
+    limit: float = Field(default=0.5, gt=0)
+    """The largest mismatch that counts as calm."""
+
+    def initial_state(self) -> rlzoo.State:
+        # Remember only here: this dict is saved with each checkpoint, and logged as state/scale.
+        return {{"scale": 1.0}}
+
+    def next_state(self, state: rlzoo.State, metrics: dict) -> rlzoo.State:
+        # Called after each rollout step, with that step's line of metrics.jsonl.
+        calm = metrics["mismatch"] <= self.limit
+        return {{"scale": min(1.1 * state["scale"], 1.0) if calm else max(state["scale"] / 2, 0.1)}}
+
+    def rate_scale(self, batch: rlzoo.Batch) -> float:
+        return batch.state["scale"]
+''',
 }
 
 
 @dataclass(frozen=True)
 class Options(CommonOptions):
-    """Write NAME.py: a small working algorithm to edit into your own."""
+    """Write NAME.py: a small working algorithm to edit into your own.
+
+    Example: rlzoo new cautious --kind rate
+    """
 
     name: Positional[str] = "my_algorithm"
     """The algorithm's name, or the path of its file."""
-    kind: Literal["objective", "correction"] = "objective"
-    """An objective gives each token's term; a correction weights the tokens of any objective."""
+    kind: Literal["objective", "correction", "rate"] = "objective"
+    """An objective gives each token's term; a correction weights them; a rate rule scales the learning rate."""
 
 
 def run(options: Options) -> Outcome:

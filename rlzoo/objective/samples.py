@@ -1,17 +1,21 @@
 """Seeded batches with every field filled, for checking an algorithm without a model."""
 
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rlzoo.config.base import flatten
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
 from rlzoo.objective.discrepancy import discrepancy
 from rlzoo.seeding import sequence_seeds, uniforms
 
 GROUP, WIDTH, _VOCABULARY = 4, 12, 6
+OCCASIONAL = {"accuracy": 0.5, "second_accuracy": 0.5, "probe_gap": 0.05, "mismatch_no_replay": 0.1}
+"""Metrics that only some steps or suites have, with a typical value."""
 
 
 def uniform(shape: tuple[int, ...], *key: int | str) -> Tensor:
@@ -57,7 +61,8 @@ def sample_lines(algorithm: Algorithm, batch: Batch, steps: range) -> Iterator[d
     level = {"reward": 0.5, "flat_groups": 0.2, "loss": 0.01, "J": 1.0, "J_normalised": 0.01, "clip_fraction": 0.0}
     fixed = {
         **{"rounds": 1, "groups_trained": len(batch.mask) // GROUP, "grader_timeouts": 0, "updates": 4},
-        **{"kl_to_base": None, "rate_scale": algorithm.rate_scale(batch)},
+        **{"kl_to_base": 0.02, "rate_scale": algorithm.rate_scale(batch)},
+        **{name: value for name, value in flatten(batch.state, "state/", "/").items() if isinstance(value, Real)},
         **discrepancy(batch.old_logp, batch.rollout_logp, batch.mask),
         **algorithm.loss(batch).metrics,
     }
@@ -66,7 +71,8 @@ def sample_lines(algorithm: Algorithm, batch: Batch, steps: range) -> Iterator[d
         yield {
             "step": step,
             **{name: value * noise * surge for name, value in rising.items()},
-            **{name: value * noise for name, value in level.items()},
+            **{name: value * noise for name, value in (level | OCCASIONAL).items()},
+            **{f"start_{name}": value for name, value in OCCASIONAL.items() if step == 1},
             **fixed,
         }
 

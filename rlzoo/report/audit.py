@@ -16,7 +16,7 @@ def _cell(bias: Bias) -> str:
     return f"{bias.relative_norm:.3f}{error}" + ("" if bias.angle_degrees is None else f" ({bias.angle_degrees:.1f}°)")
 
 
-def print_audit(points: Sequence[Point]) -> None:
+def print_audit(points: Sequence[Point], notes: Sequence[str] = ()) -> None:
     header = ("Mismatch", "Staleness", *(f"Against {name}" for name in REFERENCES.values()), "Variance", "Base's")
     for sweep in SWEEPS:
         rows = [
@@ -34,9 +34,11 @@ def print_audit(points: Sequence[Point]) -> None:
         "the norm also holds the objective's own scale, which Adam ignores.",
         style="dim",
     )
+    for note in notes:
+        console().print(note)
 
 
-def audit_figure(name: str, points: Sequence[Point]) -> Figure:
+def audit_figure(name: str, points: Sequence[Point], notes: Sequence[str] = ()) -> Figure:
     figure, axes = panels(3 * len(SWEEPS))
     for index, sweep in enumerate(SWEEPS):
         norms, angles, variances = axes[3 * index : 3 * index + 3]
@@ -61,5 +63,5 @@ def audit_figure(name: str, points: Sequence[Point]) -> Figure:
             panel.set_ylim(bottom=0, top=1.08 * panel.get_ylim()[1])
     handles, labels = (a + b for a, b in zip(*(axes[i].get_legend_handles_labels() for i in (0, 2)), strict=True))
     figure.legend(handles, labels, loc="outside lower center", ncols=5, frameon=False)
-    figure.suptitle(literal(f"Bias audit: {name}"), x=0.01, ha="left", fontweight="bold")
+    figure.suptitle(literal("\n".join([f"Bias audit: {name}", *notes])), x=0.01, ha="left", fontweight="bold")
     return figure

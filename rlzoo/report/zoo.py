@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from rlzoo.objective.parts import Correction, Objective, Part
+from rlzoo.objective.parts import Correction, Objective, Part, RateRule
 from rlzoo.objective.spec import catalogue
 from rlzoo.report.templates import render
 
@@ -19,6 +19,13 @@ def setting_help(kind: type[Part]) -> dict[str, str]:
     }
 
 
+def _kind_in_words(kind: type[Part]) -> str:
+    words = "objective"
+    if issubclass(kind, Correction | RateRule):
+        words = f"{'correction' if issubclass(kind, Correction) else 'rate rule'}, on {kind.base}"
+    return f"control: {words}" if kind.control else words
+
+
 def describe_zoo() -> list[dict[str, Any]]:
     described = []
     for name, kind in catalogue().items():
@@ -26,7 +33,8 @@ def describe_zoo() -> list[dict[str, Any]]:
         described.append(
             {
                 "name": name,
-                "kind": f"correction, on {kind.base}" if issubclass(kind, Correction) else "objective",
+                "kind": _kind_in_words(kind),
+                "control": kind.control,
                 "paper": kind.paper,
                 "summary": summary,
                 "notes": notes.strip(),
@@ -37,7 +45,7 @@ def describe_zoo() -> list[dict[str, Any]]:
                 "help": setting_help(kind),
             }
         )
-    return sorted(described, key=lambda each: each["kind"] != "objective")
+    return sorted(described, key=lambda each: (each["control"], each["kind"] != "objective", "rate" in each["kind"]))
 
 
 def zoo_page() -> str:

@@ -29,7 +29,7 @@ def test_the_toy_policy_is_whole():
     assert (toy.World(0, 0).old.softmax(1) < 0.1).any()
 
 
-@pytest.mark.parametrize("spec", ["dapo+tis", "gspo+mis"])
+@pytest.mark.parametrize("spec", ["dapo+tis", "gspo+mis", "reinforce-pp"])
 def test_the_expectation_equals_a_sum_over_every_group(spec):
     algorithm, world, responses = rlzoo.algorithm(spec), toy.World(0.5, 0.02), [0, 1, 4, 5, 9]
     chances = torch.zeros_like(world.chances)
@@ -38,7 +38,8 @@ def test_the_expectation_equals_a_sum_over_every_group(spec):
     weights, gradients = [], []
     for group in map(torch.tensor, product(responses, repeat=4)):
         if algorithm.objective.keep_groups(toy.REWARDS[group][None]):
-            batch, logits = world.batch(group, toy.MASK[group], algorithm.advantages(toy.REWARDS[group][None])[0], 0)
+            advantages = algorithm.advantages(toy.REWARDS[group][None], toy.LENGTHS[group][None])[0]
+            batch, logits = world.batch(group, toy.MASK[group], advantages, 0)
             gradients.append(
                 -toy.by_parameter(group, torch.autograd.grad(algorithm.loss(batch).loss, logits)[0]).sum(0)
             )
@@ -99,3 +100,23 @@ def test_a_constant_advantage_drifts_unless_the_score_is_centred(tmp_path):
         settings = f"{corrections}:aggregation=seq-mean-token-sum"
         centred = Estimator(with_advantage(tmp_path, "score_centering.ScoreCentering", "0 * rewards + 1", settings))
         assert centred.exact(toy.World(0.8, 0.05)).mean.norm() < 1e-12
+
+
+def test_an_entropy_bonus_adds_the_entropys_gradient(tmp_path):
+    (tmp_path / "bonus.py").write_text(
+        "import rlzoo\nclass Bonus(rlzoo.Objective):\n    needs_entropy = True\n"
+        "    def initial_state(self): return {'weight': 0.5}\n"
+        "    def surrogate(self, b): return b.state['weight'] * b.entropy\n"
+    )
+    world = toy.World(0.3, 0.02)
+    logits = world.current.clone().requires_grad_()
+    entropy = torch.distributions.Categorical(logits=logits).entropy()
+    expected = world.chances @ ((entropy[toy.STATES] * toy.MASK).sum(1) / toy.LENGTHS)
+    got = Estimator(rlzoo.algorithm(tmp_path / "bonus.py")).exact(world).mean
+    torch.testing.assert_close(got, 0.5 * torch.autograd.grad(expected, logits)[0].flatten())
+
+
+def test_a_rate_is_not_in_the_audit_which_says_so(cli):
+    frozen, plain = cli.json("check", "frozen"), cli.json("check", "grpo")
+    assert (frozen["audit"], plain["audit_notes"]) == (plain["audit"], [])
+    assert "learning rate is not in the audit" in frozen["audit_notes"][0]

@@ -12,10 +12,10 @@ import rlzoo.algorithms
 from support import ROOT, SMALL
 
 
-@pytest.mark.parametrize("kind", ["objective", "correction"])
-def test_a_new_file_is_short_and_passes(kind, cli, tmp_path):
+@pytest.mark.parametrize(("kind", "lines"), [("objective", 20), ("correction", 20), ("rate", 30)])
+def test_a_new_file_is_short_and_passes(kind, lines, cli, tmp_path):
     cli("new", "mine", "--kind", kind)
-    assert len((tmp_path / "mine.py").read_text().splitlines()) <= 20
+    assert len((tmp_path / "mine.py").read_text().splitlines()) <= lines
     assert "pass" in cli("check", "mine.py").out
     assert (tmp_path / "runs/check/mine.png").exists()
     assert "exists already" in cli.refusal("new", "mine")
@@ -28,6 +28,37 @@ def test_an_error_points_at_the_authors_line(broken, cli, tmp_path):
     path.write_text(path.read_text().replace("batch.advantage", broken))
     for command in (("check", "mine.py"), ("train", "mine.py", "--set", *SMALL)):
         assert "mine.py:18:" in cli.refusal(*command)
+
+
+@pytest.mark.parametrize("hook", ["surrogate(self, batch)", "next_state(self, state, metrics)", "rate_scale(self, b)"])
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("sys.exit(0)", "called exit(0)"),
+        ("time.sleep(1e6)", "did not return within"),
+        ("bytearray(10**18)", "more memory"),
+        ("return None", "None"),
+    ],
+)
+def test_a_hook_that_never_answers_is_named(hook, body, cause, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("RLZOO_CALL_SECONDS", "1" if "sleep" in body else "60")
+    parent = "import sys, time\nfrom rlzoo.algorithms.grpo import GRPO\n"
+    (tmp_path / "mine.py").write_text(f"{parent}class Mine(GRPO):\n    def {hook}: {body}\n")
+    refusal = cli.refusal("check", "mine.py")
+    assert "mine.py:4" in refusal
+    assert cause in refusal
+
+
+def test_a_file_that_exits_as_it_loads_is_named(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("import sys\nsys.exit(0)\n")
+    assert "mine.py:2: it called exit(0)" in cli.refusal("check", "mine.py")
+
+
+def test_the_list_shows_rate_rules_and_labels_controls(cli):
+    listed = {each["name"]: each for each in cli.json("list")["algorithms"]}
+    assert {name for name, each in listed.items() if each["control"]} == {"distortion", "noise", "frozen", "slow"}
+    assert listed["surge-decay"]["kind"] == "rate rule, on grpo"
+    assert "doing nothing. (Control: rate rule, on grpo.)" in cli("list", "--markdown").out
 
 
 def test_an_entry_point_adds_an_algorithm(cli, tmp_path):

@@ -9,6 +9,7 @@ from torch import Tensor
 from rlzoo.bench.check.expectation import Estimator, Expectation
 from rlzoo.bench.check.toy import LONGEST, World
 from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.parts import Objective
 from rlzoo.objective.spec import build, widened
 
 SWEEPS = {
@@ -58,9 +59,20 @@ def _objective_alone(algorithm: Algorithm) -> Algorithm:
     return build(replace(described, name=described.parts[0].name, parts=described.parts[:1], settings=settings))
 
 
+def blind_spots(algorithm: Algorithm) -> list[str]:
+    """What this algorithm does that the audit's figures do not show."""
+    rescales = type(algorithm.objective).rescale_advantages is not Objective.rescale_advantages
+    notes = {
+        "Its learning rate is not in the audit, which measures only the gradient.": algorithm.scales_rate,
+        "It is audited in its initial state, at step 1.": algorithm.remembers,
+        "It rescales advantages over a step, and a step of the audit is one group of four.": rescales,
+    }
+    return [note for note, holds in notes.items() if holds]
+
+
 def audit(algorithm: Algorithm) -> list[Point]:
     algorithm = widened(algorithm, _LENGTH_FACTOR)
-    base = _objective_alone(algorithm)
+    base = _objective_alone(algorithm) if algorithm.corrections else algorithm
     ours, theirs = Estimator(algorithm), Estimator(base)
 
     @cache

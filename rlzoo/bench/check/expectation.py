@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlzoo.bench.check import toy
-from rlzoo.bench.check.conformance import DISTANT_LIMIT
+from rlzoo.bench.check.trials import DISTANT_LIMIT
 from rlzoo.errors import UserError
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Totals
@@ -42,15 +42,15 @@ class Estimator:
     """A group is a mix of kinds. Given the mix, its advantages and divisors are fixed and its responses independent."""
 
     def __init__(self, algorithm: Algorithm) -> None:
-        self._algorithm, objective = algorithm, algorithm.objective
+        self._algorithm = algorithm
         rewards, lengths, truncated = _KINDS[_MIXES].unbind(-1)
-        with algorithm.authors_errors():
-            self._kept = objective.keep_groups(rewards)
-            shaped = objective.shape_rewards(rewards, lengths.long(), DISTANT_LIMIT)
-            self._scored = objective.keep_responses(truncated.bool().flatten()).view_as(rewards)
+        self._kept = algorithm.keep_groups(rewards)
+        shaped = algorithm.shape_rewards(rewards, lengths.long(), DISTANT_LIMIT)
+        self._scored = algorithm.keep_responses(truncated.bool().flatten()).view_as(rewards)
         if not self._kept.any():
             raise UserError(f"{algorithm.name} keeps no group of {GROUP} responses, so it has no gradient to audit.")
-        self._advantages = torch.cat([algorithm.advantages(group[None]) for group in shaped]).double()
+        groups = zip(shaped.split(1), lengths.long().split(1), strict=True)
+        self._advantages = torch.cat([algorithm.advantages(*group) for group in groups]).double()
         self._tokens = (lengths * self._scored).sum(1).long()
 
     def _odds(self, world: toy.World) -> tuple[Tensor, Tensor]:
@@ -63,6 +63,7 @@ class Estimator:
         """[row, parameter]: what each response adds to the ascent direction of its group."""
         algorithm, mask = self._algorithm, toy.MASK[responses] & self._scored[mix, slot, None]
         batch, logits = world.batch(responses, mask, self._advantages[mix, slot], algorithm.needs_top_logprobs)
+        batch = batch if algorithm.needs_entropy else replace(batch, entropy=None)
         if algorithm.prepares:
             # A block stands in for the mini-batch, so that a quota of one token stays a small share.
             pieces = enumerate(torch.arange(len(mix)).chunk(blocks))

@@ -78,6 +78,7 @@ class World:
         top = self.sampler.log_softmax(-1)[STATES[responses]].topk(min(top_k, VOCABULARY) or 1)
         fields = {"ref_logp": old_logp, "top_logp": logp.gather(2, top.indices), "rollout_top_logp": top.values}
         sampled, rollout_logp = logp.gather(2, TOKENS[responses, :, None])[..., 0], _token_logp(self.sampler)[responses]
+        fields["entropy"] = -(logp.exp() * logp).sum(-1)
         return Batch(sampled, old_logp, rollout_logp, mask, advantages, max_length=LONGEST, **fields), logits  # type: ignore[arg-type]
 
 
