@@ -54,7 +54,7 @@ def run(options: Options) -> Outcome:
         failures = run_jobs(jobs, root, options.workers, options.ray_address)
         if len(failures) == len(jobs):
             require_success(failures)
-        ranked = rank_and_write([root], root)
+        ranked = rank_and_write([root], root, among_published=True)
     status, problem = explain(failures)
     return Outcome(
         ranked.result, ranked.show, status or 2 * bool(broken), "\n".join([*broken, *[problem][: bool(status)]])

@@ -49,18 +49,23 @@ def run(options: Options) -> Outcome:
     return rank_and_write(folders, options.out or (folders[0].parent if folders[0].is_file() else folders[0]))
 
 
-def rank_and_write(folders: Sequence[Path], out: Path) -> Outcome:
-    from rlzoo.analysis.ladder import as_json
+def rank_and_write(folders: Sequence[Path], out: Path, among_published: bool = False) -> Outcome:
+    from rlzoo.analysis.ladder import as_json, ladders
     from rlzoo.analysis.leaderboard import read_boards
+    from rlzoo.analysis.placement import with_published
+    from rlzoo.report.ladder_tables import print_ladder
     from rlzoo.report.pages import write_leaderboard
     from rlzoo.report.terminal import print_boards
 
-    boards = read_boards(folders)
-    written = write_leaderboard(boards, out)
+    boards = with_published(read_boards(folders)) if among_published else read_boards(folders)
+    write_leaderboard(boards, out)
 
     def show() -> None:
-        print_boards(boards)
-        print(printable("\nWritten:\n  " + "\n  ".join(map(str, written))))
+        for ladder in (found := ladders(boards)):
+            print_ladder(ladder)
+        if not found:
+            print_boards(boards)
+        print(printable(f"\nThe pages and plots begin at {out / 'index.html'}."))
 
     return Outcome(as_json(boards), show)
 

@@ -25,6 +25,7 @@ COMMANDS = {
     "new": ("new", "write the file of a new algorithm"),
     "check": ("check", "test an algorithm, and measure its gradient's bias"),
     "reproduce": ("reproduce", "test the claims of arXiv 2602.01103, and draw its figures"),
+    "study": ("study", "test the ranking, or answer an open question about it"),
     "warmstart": ("warmstart", "remake the start checkpoint"),
 }
 

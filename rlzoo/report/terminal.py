@@ -40,6 +40,8 @@ def print_boards(boards: Sequence[Board]) -> None:
         )
         out.print(caption(board), end="\n\n")
     out.print(HOW_TO_READ, style="dim")
+    if any(board.record.suite.name in ("laptop", "quick") for board in boards):
+        out.print("This suite's rate was raised until GRPO failed, so its order is no advice. `--suite ladder` ranks.")
 
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:
