@@ -14,6 +14,49 @@ KINDS = {
     "qwen3": _LAYERS,
     "gpt2": {},
 }
+_ROUTED = _LAYERS | {"num_experts_per_tok": 2, "moe_intermediate_size": 8}
+_SHARED = _ROUTED | {"num_experts": 6, "shared_expert_intermediate_size": 8}
+_HYBRID = {
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+}
+_GROUPED = _ROUTED | {"n_routed_experts": 6, "n_group": 2, "topk_group": 1, "routed_scaling_factor": 2.5}
+_LATENT = {
+    "num_key_value_heads": 2,
+    "q_lora_rank": 8,
+    "kv_lora_rank": 8,
+    "qk_rope_head_dim": 8,
+    "qk_nope_head_dim": 8,
+    "v_head_dim": 8,
+}
+READ_MOES = {
+    "granitemoe": KINDS["granitemoe"],
+    "qwen3_moe": KINDS["qwen3_moe"],
+    "qwen2_moe": _SHARED,
+    "qwen3_next": _SHARED | _HYBRID,
+    "qwen3_5_moe_text": _SHARED | _HYBRID,
+    "mixtral": _LAYERS | {"num_local_experts": 6},
+    "olmoe": _LAYERS | {"num_experts": 6, "num_experts_per_tok": 2},
+    "gpt_oss": _LAYERS | {"num_local_experts": 6, "num_experts_per_tok": 2, "head_dim": 16, "sliding_window": 4},
+    "deepseek_v3": _GROUPED | _LATENT | {"num_hidden_layers": 3, "first_k_dense_replace": 1},
+    "glm4_moe": _GROUPED | {"num_hidden_layers": 3, "first_k_dense_replace": 1, "norm_topk_prob": False},
+    "glm4_moe_lite": _GROUPED | _LATENT | {"num_hidden_layers": 3},
+}
+UNREAD_MOES = {
+    "phimoe": _LAYERS | {"num_local_experts": 6},
+    "deepseek_v2": _ROUTED | _LATENT | {"n_routed_experts": 6},
+}
+FAMILIES = KINDS | READ_MOES | UNREAD_MOES
+FAMILIES |= {
+    "qwen2": _LAYERS,
+    "qwen3_5_text": _LAYERS | _HYBRID,
+    "gemma2": _LAYERS | {"head_dim": 16, "sliding_window": 4},
+    "gemma3_text": _LAYERS | {"head_dim": 16, "sliding_window": 4},
+}
 
 
 def save_tokenizer(folder):
@@ -28,8 +71,11 @@ def save_tokenizer(folder):
 
 def tiny_model(kind, folder, **changes):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SIZES | ENDS | KINDS[kind] | changes)
+    config = transformers.AutoConfig.for_model(kind, **SIZES | ENDS | FAMILIES[kind] | changes)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(std=0.3)  # it starts at zero, where losing it would not show
     model.save_pretrained(folder)
     save_tokenizer(folder)
     return model

@@ -1,6 +1,7 @@
 """Any causal model of transformers, with hooks that round its activations and read or replay its routes."""
 
 import inspect
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,9 +17,7 @@ from rlzoo.models.model import Forward, Weights, at_responses, route_dtype, used
 from rlzoo.models.precision import round_to, wide
 from rlzoo.models.qwen3_files import copy_companions
 from rlzoo.models.rollout import Request, Rollout
-
-# Their routers take a softmax and a top k, so replayed gates can be recomputed from the logits.
-_READABLE_ROUTERS = ("qwen3_moe", "qwen2_moe", "granitemoe", "mixtral", "olmoe")
+from rlzoo.models.routers import has_experts, readable_routers, replayed
 
 
 class Pretrained:
@@ -34,8 +33,14 @@ class Pretrained:
         self.vocabulary_weights = frozenset({self._head, *tables})
         self._logit_scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         self._logit_cap = getattr(config, "final_logit_softcapping", None)
-        readable = config.model_type in _READABLE_ROUTERS
-        self._routers = [each for each in module.modules() if readable and type(each).__name__.endswith("Router")]
+        self._routers = readable_routers(module)
+        if not self._routers and has_experts(module):
+            self.kind = "transformers (MoE, routers not read)"
+            logging.getLogger("rlzoo").warning(
+                "%s is a mixture of experts whose routers rlzoo cannot read. It will train, but without routing "
+                "replay, and router flips will not be measured. docs/model-families.md lists the families it reads.",
+                config.model_type,
+            )
         self.experts = len(self._routers[0].weight) if self._routers else 0
         self.vocabulary = len(head.weight)
         # Newer releases of transformers have renamed it.
@@ -91,20 +96,13 @@ class Pretrained:
             yield
 
     def save(self, weights: Weights, folder: Path) -> None:
-        self._module.save_pretrained(folder, state_dict={name: weight.detach() for name, weight in weights.items()})
+        # A checkpoint holds some buffers too, such as the bias with which DeepSeek-V3 and GLM choose their experts.
+        stored = self._module.state_dict(keep_vars=True)
+        buffers = {name: tensor for name, tensor in stored.items() if not isinstance(tensor, nn.Parameter)}
+        state = {name: tensor.detach() for name, tensor in {**buffers, **weights}.items()}
+        self._module.save_pretrained(folder, state_dict=state)
         if self._source:
             copy_companions(self._source, folder)
-
-
-def replayed(router: nn.Module, output: tuple[Tensor, ...], forced: Tensor) -> tuple[Tensor, ...]:
-    # The members' order differs between versions of transformers, so each is known by its dtype and width.
-    logits = max((member for member in output if member.is_floating_point()), key=lambda member: member.shape[-1])
-    renormalised = getattr(router, "norm_topk_prob", True)
-    gates = logits.gather(1, forced).softmax(-1) if renormalised else logits.softmax(-1).gather(1, forced)
-    return tuple(
-        logits if member is logits else gates.to(member.dtype) if member.is_floating_point() else forced
-        for member in output
-    )
 
 
 class _CachedDecoder:
