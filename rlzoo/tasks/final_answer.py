@@ -1,50 +1,98 @@
 """What a response finally claims: its last box or answer line outside any reasoning block."""
 
 import re
-from fractions import Fraction
+from typing import NamedTuple
 
-_SPECIAL_TOKEN = re.compile(r"<\|[^<>]{1,40}\|>|</s>|<end_of_turn>|<eos>|</?answer>")
+from rlzoo.tasks.answer_lines import answer_lines, replaces, value_in
+from rlzoo.tasks.notation import PROSE, plain_number, tidy, without_thousands_commas
+from rlzoo.tasks.reasoning import reply_of
+from rlzoo.tasks.units import quantity
+
+__all__ = ["Found", "final_answer", "find_answer", "normalise", "plain_number"]
+
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<=\s)([^\s{$]+))")
 _BRACE = re.compile(r"\\.|[{}]")
-_ANSWER_LINE = re.compile(
-    r"(?:(?:\banswer|答案)(?: is|是|为)?[*_ ]{0,4}[:\uff1a]"
-    r"|(?:\banswer is|答案是|答案为|^####(?= ?-?\$?\d[\d,.]*\s*$))(?=[\s*]{0,8}[-\u2212\d$\\(]))[\s*_]*",
-    re.IGNORECASE | re.MULTILINE,
+_TYPOGRAPHY = re.compile(r"\\(?:text\w*|mbox|q?quad)|\\[\s,;!()\[\]]|\n *(?:[-•]|\d+[.)]) |[\s$*{}]")
+_JOINER = re.compile(
+    r"(?:[\s,;/&+()\[\]\\、\uff0c和或者]|\b(?:or|and)\b|\b[A-Za-z](?:_ ?\w+)? *=)*|[A-Za-z ()]{0,30} and *"
 )
 _OR = re.compile(r"\bor\b|或", re.IGNORECASE)
-_JOINER = re.compile(r"(?:[\s$,;*()\[\]]|\\(?:text|quad)?|[{}]|\b(?:or|and|maybe|possibly|perhaps)\b|或者?|和)*")
-_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_NUMBER = r"[-+]?(?:\d{1,4000}(?:\.\d{0,300})?|\.\d{1,300})"
-_WITH_WORDS = re.compile(
-    rf"({_NUMBER})((?:\s+[A-Za-z]{{2,}})(?:[\s/]+[A-Za-z]+)*(?:\^\{{?[23]\}}?)?|\s*[\u4e00-\u9fff]{{1,4}})"
+_DOUBT = (
+    r"\b(?:maybe|perhaps|possibl[ey]|possibility|alternative(?:ly)?|otherwise|either|equally|depending|unless|guess"
+    r"|(?:could|might|may|can)(?: also| well)? be|also (?:be|works?|valid)|another (?:answer|option|candidate)"
+    r"|if not|if (?:that|this) is (?:wrong|not)|(?:option|candidate) \w\b|versus|vs)\b|可能|也许|或许|也可以|否则"
 )
-_NOT_UNITS = {"pi", "squared", "cubed", "factorial", "halves", "thirds", "not", "wrong", "incorrect", "plus", "minus"}
+_HEDGE = re.compile(rf"{_DOUBT}|(?:^|[.,;(])\W*or\b|\bor\W*$|或", re.IGNORECASE)
+_CORRECTION = re.compile(
+    r"\b(?:wait|actually|oops|mistake|error|wrong|incorrect|correct(?:ion|ed|ing)|rather|no[,:]|fails?|forgot"
+    r"|re-?(?:do|calc|comput|count|check|consider)\w*)|不对|错",
+    re.IGNORECASE,
+)
+_CONCLUSION = re.compile(r"\b(?:so|thus|therefore|hence|final answer)\b|所以|因此", re.IGNORECASE)
+_SECOND_GUESS = re.compile(
+    r"[\s,.(]*(?:or|but|though|although)\b[\sA-Za-z,]{0,12}?\b(?:maybe|perhaps|possibly|(?:could|might|may)(?: also)? be)"
+    r"\s+-?\d",
+    re.IGNORECASE,
+)
+
+
+class Found(NamedTuple):
+    answer: str | None
+    why_none: str = ""
 
 
 def final_answer(response: str, truncated: bool = False) -> str | None:
-    """None when there is no final answer, when it is cut off, or when it offers alternatives."""
-    text = _SPECIAL_TOKEN.sub("", response).rpartition("</think>")[2].partition("<think>")[0]
+    """None when there is no final answer, when it is cut off, or when the response hedges between several."""
+    return find_answer(response, truncated).answer
+
+
+def find_answer(response: str, truncated: bool = False) -> Found:
+    text, still_reasoning = reply_of(response)
     boxes = _boxes(text)
-    label = next(reversed(list(_ANSWER_LINE.finditer(text))), None)
-    if label and (not boxes or label.start() >= boxes[-1][1]):
-        stated, newline, _ = text[label.end() :].lstrip("$ \n").removeprefix("\\[").lstrip().partition("\n")
-        if truncated and not newline:
-            return None
-        return None if _OR.search(stated) else re.split(r"\.\s+(?=[A-Z])", stated)[0].strip() or None
-    if not boxes or boxes[-1][2] is None:
-        return None
+    boxed = _boxed_answer(text, boxes) if boxes else None
+    for line in answer_lines(text, boxes[-1][1] if boxes else 0):
+        if boxed and boxed.answer and not replaces(line, boxed.answer):
+            continue
+        if line.aside:
+            continue
+        if truncated and not line.ended:
+            return Found(None, "cut off within the answer line")
+        return Found(value_in(line.stated) or None, "the answer line is empty")
+    return boxed or Found(None, "the reasoning never ends" if still_reasoning else "no box or answer line")
+
+
+def _boxed_answer(text: str, boxes: list[tuple[int, int, str | None]]) -> Found:
+    start, end, last = boxes[-1]
+    if last is None:
+        return Found(None, "the last box never closes")
+    hedged, after = Found(None, "hedges between several answers"), _TYPOGRAPHY.sub(" ", text[end : end + 80])
+    other = re.match(r"[\s,(]*or +(-?\d+)[\s)]*(?:\.(?!\d)|$)", after)
+    if _SECOND_GUESS.match(after) or (other and re.fullmatch(r"-?\d+", last) and other[1] != last):
+        return hedged
     # Boxes with nothing but joining words between them are one statement.
-    listed, start, hedged = [boxes[-1][2]], boxes[-1][0], False
+    listed, alternatives = [last], False
     for earlier, end, content in reversed(boxes[:-1]):
-        between = text[end:start]
-        if content is None or "\n" in between or not _JOINER.fullmatch(between):
+        between = _TYPOGRAPHY.sub(" ", text[end:start]).strip()
+        if len(between) < 200 and _JOINER.fullmatch(between):
+            listed.append(content or "")
+            alternatives |= bool(_OR.search(between))
+        elif not _hedges(between):
             break
-        listed.insert(0, content)
-        start, hedged = earlier, hedged or bool(_OR.search(between))
-    distinct = list(dict.fromkeys(listed))
-    if len(distinct) > 1 and hedged:
-        return None
-    return None if _OR.search(distinct[-1]) else ", ".join(distinct)
+        elif content != last and normalise((content or "")[:2000]) != normalise(last[:2000]):
+            return hedged
+        start = earlier
+    return Found((" or " if alternatives else ", ").join(dict.fromkeys(reversed(listed))), "the box is empty")
+
+
+def _hedges(between: str) -> bool:
+    """Whether the words between two boxes offer the second beside the first, rather than in its place."""
+    near = between if len(between) < 200 else re.split(r"[.!?] +(?=[A-Z])", between[-200:])[-1]
+    doubts = list(_HEDGE.finditer(near))
+    if not doubts:
+        return False
+    # "Or the final answer is" concludes nothing, and "if that is wrong" corrects nothing.
+    settled = _CONCLUSION.search(near, doubts[-1].end()) and not re.match(r"\W*or\b", near, re.IGNORECASE)
+    return not settled and not _CORRECTION.search(_HEDGE.sub("", near))
 
 
 def _boxes(text: str) -> list[tuple[int, int, str | None]]:
@@ -67,21 +115,4 @@ def _boxes(text: str) -> list[tuple[int, int, str | None]]:
 
 def normalise(answer: str) -> str:
     """Remove what is typography: delimiters, currency, thousands separators and units."""
-    text = answer.replace("\N{MINUS SIGN}", "-").replace("{,}", ",")
-    text = re.sub(r"\\?\$|[€£¥°]|\*\*(?!\d)|\\[()\[\]]|\\!|\^\{?\\circ\}?", "", text)
-    text = re.sub(r"\\(?:text|textbf|mathrm|mathbf|mbox)\s*\{([^{}]*)\}", r" \1", text)
-    text = re.sub(r"(?<!\\)\\[,;: ]|[\s~]", " ", text).strip().rstrip(".。* ")
-    text = re.sub(
-        r"^[-+]?[1-9]\d{0,2}(?:[, ]\d{3})+(?=$|\.\d| +[A-Za-z])", lambda found: re.sub("[, ]", "", found[0]), text
-    )
-    if (worded := _WITH_WORDS.fullmatch(text)) and not re.search("[万亿千百]", worded[2]):
-        words = [word.lower() for word in worded[2].split()]
-        if _NOT_UNITS.isdisjoint(words):
-            scale = _SCALES.get(words[0].removesuffix("s"))
-            return f"{worded[1]} \\times {scale}" if scale else worded[1]
-    return text
-
-
-def plain_number(text: str) -> Fraction | None:
-    """Exact, so that integers beyond 2^53 stay apart."""
-    return Fraction(text) if re.fullmatch(_NUMBER, text) else None
+    return quantity(without_thousands_commas(tidy(answer))).value.replace(PROSE, "")

@@ -1,4 +1,4 @@
-"""Judges final answers. math-verify runs in worker processes, because only a process can be killed."""
+"""Judges final answers. Algebra runs in worker processes, because only a process can be killed."""
 
 import atexit
 import json
@@ -11,9 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from enum import Enum
 from functools import cache
 from queue import LifoQueue
+from typing import NamedTuple
 
 from rlzoo.errors import UserError
-from rlzoo.tasks.final_answer import final_answer, normalise, plain_number
+from rlzoo.tasks.final_answer import final_answer, find_answer
+from rlzoo.tasks.literals import Comparison, compare_literals
+from rlzoo.tasks.notation import tidy, without_thousands_commas
 
 _LONGEST_ANSWER = 2000
 
@@ -24,12 +27,20 @@ class Grade(Enum):
     TIMEOUT = "timeout"
 
 
+class Judgement(NamedTuple):
+    grade: Grade
+    answer: str | None
+    """The response's final answer, as it was written."""
+    reason: str
+
+
 class _Worker:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._process: subprocess.Popen[str] | None = None
 
-    def compare(self, gold: str, answer: str) -> Grade:
+    def compare(self, gold: str, answer: str) -> Comparison | None:
+        """None when time ran out."""
         if self._process is None or self._process.poll() is not None:
             self._start()
         assert self._process
@@ -46,7 +57,7 @@ class _Worker:
             timer.cancel()
             if not reply:
                 self.close()
-        return {"1": Grade.RIGHT, "0": Grade.WRONG}.get(reply, Grade.TIMEOUT)
+        return Comparison(*json.loads(reply)) if reply else None
 
     def _start(self) -> None:
         self.close()
@@ -79,28 +90,44 @@ class Grader:
         atexit.register(self.close)
 
     def judge(self, response: str, gold: str | int | float, truncated: bool = False) -> Grade:
-        wanted = "" if gold is None else normalise(final_answer(str(gold)) or str(gold))
-        if not wanted:
-            raise UserError(f"The gold answer {gold!r} is empty, so no response could match it.")
-        stated = final_answer(response, truncated)
-        if stated is None or len(stated) > _LONGEST_ANSWER or not (answer := normalise(stated)):
-            return Grade.WRONG
-        numbers = plain_number(answer), plain_number(wanted)
-        if answer == wanted or None not in numbers:
-            return Grade.RIGHT if answer == wanted or numbers[0] == numbers[1] else Grade.WRONG
-        worker = self._idle.get()
-        try:
-            return worker.compare(wanted, answer)
-        finally:
-            self._idle.put(worker)
+        return self.explain(response, gold, truncated).grade
 
     def judge_all(self, responses: Sequence[str], golds: Sequence[str], truncated: Sequence[bool]) -> list[Grade]:
+        return [judgement.grade for judgement in self.explain_all(responses, golds, truncated)]
+
+    def explain(self, response: str, gold: str | int | float, truncated: bool = False) -> Judgement:
+        wanted = gold_answer(gold)
+        answer, why_none = find_answer(response, truncated)
+        if answer and len(answer) > _LONGEST_ANSWER:
+            return Judgement(Grade.WRONG, answer, f"the answer is over {_LONGEST_ANSWER:,} characters")
+        if not answer or not tidy(answer):
+            return Judgement(Grade.WRONG, None, why_none)
+        compared = compare_literals(*(without_thousands_commas(tidy(text)) for text in (wanted, answer)))
+        if compared is None:
+            worker = self._idle.get()
+            try:
+                compared = worker.compare(wanted, answer)
+            finally:
+                self._idle.put(worker)
+        if compared is None:
+            return Judgement(Grade.TIMEOUT, answer, "the comparison ran out of time")
+        return Judgement(Grade.RIGHT if compared.equal else Grade.WRONG, answer, compared.reason)
+
+    def explain_all(self, responses: Sequence[str], golds: Sequence[str], truncated: Sequence[bool]) -> list[Judgement]:
         with ThreadPoolExecutor(len(self._workers)) as pool:
-            return list(pool.map(lambda case: self.judge(*case), zip(responses, golds, truncated, strict=True)))
+            return list(pool.map(lambda case: self.explain(*case), zip(responses, golds, truncated, strict=True)))
 
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
+
+
+def gold_answer(gold: str | int | float) -> str:
+    """The gold itself, or its final answer if it is a worked solution."""
+    wanted = "" if gold is None else final_answer(str(gold)) or str(gold)
+    if not tidy(wanted):
+        raise UserError(f"The gold answer {gold!r} is empty, so no response could match it.")
+    return wanted
 
 
 @cache

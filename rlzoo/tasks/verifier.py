@@ -1,27 +1,22 @@
-"""The grader's worker process: reads [gold, answer] lines, and answers each with 1 or 0."""
+"""The grader's worker process: reads [gold, answer] lines, and answers each with [equal, reason]."""
 
 import contextlib
 import json
 import logging
 import signal
 import sys
+from pathlib import Path
 
 _MEMORY_BYTES = 3 * 2**30
 
 
 def main(limit_seconds: float) -> None:
-    from math_verify import LatexExtractionConfig, parse, verify
-
-    def equal(gold: str, answer: str) -> bool:
-        # In a box, a bare `2\sqrt{3}` is read whole. math-verify's own time-outs cannot stop a long C call.
-        parsed = [
-            parse(f"\\boxed{{{each}}}", [LatexExtractionConfig()], parsing_timeout=None) for each in (gold, answer)
-        ]
-        return bool(verify(*parsed, timeout_seconds=None))
+    from rlzoo.tasks.equality import compare
 
     logging.disable(logging.CRITICAL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    equal(r"\frac{\sqrt{4}}{4}", "x=0.5")  # the parser's first use is slow, and must not count against an answer
+    # The first use of the parser and of simplify is slow, and must not count against an answer.
+    compare(r"\frac{\sqrt{4}}{4}(x+1)^2", "y=0.5x^2+x+0.5")
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 
@@ -31,9 +26,12 @@ def main(limit_seconds: float) -> None:
     print("ready", flush=True)
     for line in sys.stdin:
         alarm(int(limit_seconds) + 5)
-        print(int(equal(*json.loads(line))), flush=True)
+        print(json.dumps(compare(*json.loads(line))), flush=True)
         alarm(0)
 
 
 if __name__ == "__main__":
+    # The parent's copy of rlzoo, which need not be an installed one.
+    if (root := str(Path(__file__).parents[2])) not in sys.path:
+        sys.path.insert(0, root)
     main(float(sys.argv[1]))
