@@ -89,11 +89,13 @@ def same_value(gold: Any, answer: Any) -> bool:
 
 def _rounds(decimal: Any, other: Any) -> bool:
     """Whether a decimal of six or more places, and five or more significant digits, is `other` rounded."""
-    _, digits, exponent = Decimal(str(decimal).rstrip("0") if "e" not in str(decimal) else str(decimal)).as_tuple()
+    _, digits, exponent = Decimal(str(decimal)).as_tuple()
     significant = len("".join(map(str, digits)).rstrip("0"))
     places = significant - len(digits) - int(exponent)
     if places < 6 or significant < 5 or other.free_symbols:
         return False
+    if (fraction := exact(other)).is_Rational and (fraction * 10 ** (places + 3)).is_Integer:
+        return False  # its own decimal is hardly longer, so it needs no rounding
     places -= max(0, significant - 14)  # a printed float's last digits are noise
     return bool(abs(exact(decimal) - exact(other)).evalf(30) <= sympy.Rational(1, 2 * 10**places))
 

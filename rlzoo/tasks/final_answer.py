@@ -24,14 +24,14 @@ _DOUBT = (
 )
 _HEDGE = re.compile(rf"{_DOUBT}|(?:^|[.,;(])\W*or\b|\bor\W*$|或", re.IGNORECASE)
 _CORRECTION = re.compile(
-    r"\b(?:wait|actually|oops|mistake|error|wrong|incorrect|correct(?:ion|ed|ing)|rather|no[,:]|fails?|forgot"
-    r"|re-?(?:do|calc|comput|count|check|consider)\w*)|不对|错",
+    r"\b(?:wait|actually|oops|mistake|error|wrong|incorrect|correct(?:ion|ed|ing)|rather|no[,:]"
+    r"|fails?|forgot|re-?(?:do|calc|comput|count|check|consider)\w*)|不对|错",
     re.IGNORECASE,
 )
 _CONCLUSION = re.compile(r"\b(?:so|thus|therefore|hence|final answer)\b|所以|因此", re.IGNORECASE)
 _SECOND_GUESS = re.compile(
-    r"[\s,.(]*(?:or|but|though|although)\b[\sA-Za-z,]{0,12}?\b(?:maybe|perhaps|possibly|(?:could|might|may)(?: also)? be)"
-    r"\s+-?\d",
+    r"[\s,.(]*(?:or|but|though|although)\b[\sA-Za-z,]{0,12}?"
+    r"\b(?:maybe|perhaps|possibly|(?:could|might|may)(?: also)? be)\s+-?\d",
     re.IGNORECASE,
 )
 
