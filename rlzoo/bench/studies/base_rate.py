@@ -1,0 +1,54 @@
+"""The choice of the ladder's learning rate, on the track without stress."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from rlzoo.analysis.findings import Line, Panel, Table
+from rlzoo.analysis.scores import score_run
+from rlzoo.bench.studies.study import Batch, Setting, Study
+from rlzoo.runs.stored import StoredRun
+
+ALGORITHMS, RATES, SEEDS = ("grpo", "dapo", "gspo", "gmpo"), (8e-5, 1.6e-4, 3.2e-4), (100, 101)
+
+
+def _batches(setting: Setting) -> Iterator[Batch]:
+    for rate in RATES:
+        yield setting.batch(ALGORITHMS, ["exact"], SEEDS, [f"optimiser.learning_rate={rate}"])
+
+
+def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
+    ends: dict[float, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        accuracy = score_run(run.history()).accuracy or 0
+        ends[run.record.settings.optimiser.learning_rate][run.record.algorithm.name].append(accuracy)
+    rates, used = sorted(ends), setting.suite().optimiser.learning_rate
+    table = {name: [fmean(ends[rate][name]) for rate in rates] for name in ALGORITHMS}
+    table["mean"] = [fmean(column) for column in zip(*table.values(), strict=True)]
+    accuracy, best = max(zip(table["mean"], rates, strict=True))
+    edge = " That is an end of the grid, so a better one may lie beyond." if best in (rates[0], rates[-1]) else ""
+    return {
+        "method": f"The final accuracy of {', '.join(ALGORITHMS)} on the exact track, on seeds that the board never uses.",
+        "conclusion": f"{best:g} gives the best mean accuracy, {accuracy:.3f}.{edge} The suite uses {used:g}.",
+        "met": best == used and not edge,
+        "tables": [
+            Table(
+                caption="Final accuracy at each rate, as a mean over seeds",
+                header=["Algorithm", *(f"{rate:g}" for rate in rates)],
+                rows=[[name, *(f"{value:.3f}" for value in values)] for name, values in table.items()],
+            )
+        ],
+        "panels": [
+            Panel(
+                title="Accuracy without stress",
+                x_label="learning rate",
+                y_label="final accuracy",
+                log_x=True,
+                lines=[Line(label=name, x=rates, y=values) for name, values in table.items()],
+            )
+        ],
+    }
+
+
+STUDIES = [Study("base-rate", _conclude, _batches)]

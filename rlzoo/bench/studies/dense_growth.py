@@ -1,0 +1,77 @@
+"""Whether the discrepancy grows in a dense model as in a mixture of experts, and what routing replay removes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rlzoo.analysis.findings import Line, Panel, Table
+from rlzoo.analysis.leaderboard import Row
+from rlzoo.analysis.ranking import Mean
+from rlzoo.bench.studies.order import DENSE
+from rlzoo.bench.studies.study import Batch, Setting, Study, ladder_of, with_interval
+from rlzoo.runs.stored import StoredRun
+
+SEEDS = (61, 62, 63, 64, 65)
+MODELS = {"MoE": (), "MoE with R3": ("engine.replay=r3",), "dense": DENSE}
+
+
+def _rungs(setting: Setting) -> tuple[str, ...]:
+    return setting.suite().axes["precision"][-2:]
+
+
+def _batches(setting: Setting) -> Iterator[Batch]:
+    for changes in MODELS.values():
+        yield setting.batch(["grpo"], _rungs(setting), SEEDS, changes)
+
+
+def _curve(name: str, row: Row) -> Line:
+    series = [history["mismatch"] for history in row.histories]
+    longest = max(series, key=len).steps
+    blocks = np.array_split(longest, min(len(longest), 16))
+    levels = [np.median(np.concatenate([each.between(b[0] - 1, b[-1]).values for each in series])) for b in blocks]
+    return Line(label=name, x=[float(block.mean()) for block in blocks], y=[round(float(y), 4) for y in levels])
+
+
+def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
+    rungs = _rungs(setting)
+    rows = {
+        name: [ladder.boards[rung].rows[0] for rung in rungs]
+        for name, changes in MODELS.items()
+        for ladder in [ladder_of(runs, *changes)]
+    }
+    growth = {name: Mean.over([Mean.of(row.values("growth")) for row in each]) for name, each in rows.items()}
+    excess, removed = growth["MoE"] - growth["dense"], growth["MoE"] - growth["MoE with R3"]
+    figures = (
+        f"{with_interval(growth['MoE'], '+.3f')} in the MoE and {with_interval(growth['dense'], '+.3f')} in the twin"
+    )
+    if excess.is_clear and excess.value > 0:
+        answer = f"It grows faster in the MoE. R3 removes {removed.value / excess.value:.0%} of the difference"
+    else:
+        answer = "It grows faster in the dense model" if excess.is_clear else "The two cannot be told apart"
+        answer += ", so there is no excess for replay to remove"
+    table = [
+        [name, rung, *(with_interval(Mean.of(row.values(score)), form) for score, form in _COLUMNS)]
+        for name, each in rows.items()
+        for rung, row in zip(rungs, each, strict=True)
+    ]
+    return {
+        "method": "GRPO trains the start model, the same under routing replay (R3), and its dense twin, on the two "
+        "harshest rungs of precision. Under R3 the mismatch is that of the replayed pass, which training feels.",
+        "conclusion": f"Growth per 100 updates is {figures}. {answer}; it lowers growth by "
+        f"{with_interval(removed, '+.3f')}.",
+        "tables": [Table(caption="GRPO", header=["Model", "Rung", "Growth", "Final mismatch", "Accuracy"], rows=table)],
+        "panels": [
+            Panel(
+                title=rung,
+                x_label="step",
+                y_label="median mismatch",
+                lines=[_curve(name, rows[name][i]) for name in rows],
+            )
+            for i, rung in enumerate(rungs)
+        ],
+    }
+
+
+_COLUMNS = (("growth", "+.3f"), ("mismatch_final", ".2f"), ("accuracy", ".2f"))
+STUDIES = [Study("dense-growth", _conclude, _batches)]

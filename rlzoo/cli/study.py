@@ -1,0 +1,81 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from rlzoo.cli.common import CommonOptions, Outcome, require_at_least, require_distinct
+from rlzoo.errors import UserError, unknown
+from rlzoo.files.text import printable
+
+_BOARD, _STORED = Path("leaderboard"), Path("benchmark/studies")
+
+
+@dataclass(frozen=True)
+class Options(CommonOptions):
+    """Test the ranking, or answer an open question about it. It runs what is missing, and resumes.
+
+    Example: rlzoo study told-apart
+    """
+
+    name: Positional[str] = ""
+    """Without one, the studies are listed."""
+    out: Path | None = None
+    """The folder for the runs and the finding. By default runs/studies/NAME."""
+    board: Path | None = None
+    """The results to compare with. By default, the published ones."""
+    suite: str = "ladder"
+    """A suite with axes."""
+    seeds: tuple[int, ...] = ()
+    """In place of the study's own."""
+    stored: Path | None = None
+    """Take runs from this folder, such as benchmark/studies/NAME, in place of making them again."""
+    publish: bool = False
+    """In a checkout: store the runs in benchmark/studies/NAME, and the finding in leaderboard/studies."""
+    workers: int | None = None
+    """Runs at a time. By default, as many as the cores hold."""
+
+
+def run(options: Options) -> Outcome:
+    from rlzoo.analysis.findings import FOLDER, PLANNED
+
+    if not options.name:
+        listed = "\n".join(f"{name:<17}{question}" for name, (_, question) in PLANNED.items())
+        return Outcome({name: question for name, (_, question) in PLANNED.items()}, lambda: print(listed))
+    if options.name not in PLANNED:
+        raise unknown("study", options.name, PLANNED)
+    if options.publish and (options.seeds or options.board or options.suite != "ladder" or not _BOARD.is_dir()):
+        raise UserError("--publish works in a checkout, with the study's own seeds, suite and board.")
+    require_at_least(1, workers=options.workers)
+    require_at_least(0, seeds=min(options.seeds, default=0))
+    require_distinct(seeds=options.seeds)
+    from rlzoo.analysis.advice import published_folder
+    from rlzoo.bench.studies.catalogue import STUDIES, is_among, merged
+    from rlzoo.bench.studies.study import Setting
+    from rlzoo.cli.running import require_success, run_jobs
+    from rlzoo.files.writing import exclusive
+    from rlzoo.report.findings import print_finding, write_finding
+    from rlzoo.runs.results import compact, find_runs, publish
+    from rlzoo.runs.stored import StoredRun
+
+    study, out, kept = STUDIES[options.name], options.out or Path("runs/studies", options.name), _STORED / options.name
+    setting = Setting(out, options.board or published_folder() / "results", options.suite, options.seeds)
+    if not setting.suite().axes:
+        raise UserError(f"A study needs a suite with axes, such as ladder, and {options.suite} has none.")
+    source = options.stored or (kept if options.publish and kept.is_dir() else None)
+    runs = find_runs(source) if source else []
+    with exclusive(out):
+        for batch in study.batches(setting):
+            if jobs := [job for job in batch.jobs if not is_among(job, runs)]:
+                require_success(run_jobs(jobs, batch.root, options.workers))
+                runs = merged(runs, [StoredRun.read(job.folder) for job in jobs])
+            if options.publish:
+                publish(runs, kept)
+        # From the runs as they are stored, so that the stored ones give the same finding.
+        finding = study.finding(setting, list(map(compact, runs)))
+        path = write_finding(finding, _BOARD / FOLDER if options.publish else out)
+
+    def show() -> None:
+        print_finding(finding)
+        print(printable(f"Written: {path}" + (" and its plot" if finding.panels else "")))
+
+    return Outcome(finding.model_dump(mode="json"), show)

@@ -1,0 +1,50 @@
+"""A study's finding as files, and in the terminal."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from rlzoo.analysis.findings import Finding
+from rlzoo.files.writing import make_folder, write_text
+from rlzoo.report.plots import literal, panels, save_png
+from rlzoo.report.terminal import console, print_table
+
+# Okabe and Ito's colours, which the colour-blind can tell apart. The markers differ too.
+_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9"), "os^Dv"
+
+
+def finding_figure(finding: Finding) -> Figure:
+    figure, axes = panels(len(finding.panels))
+    for panel, drawn in zip(finding.panels, axes, strict=True):
+        drawn.set(title=literal(panel.title), xlabel=panel.x_label, ylabel=panel.y_label)
+        for index, line in enumerate(panel.lines):
+            colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
+            if panel.points_only:
+                drawn.plot(line.x, line.y, "o", color=_COLOURS[0])
+                drawn.annotate(literal(line.label), (line.x[0], line.y[0]), (4, 3), textcoords="offset points", size=7)
+            else:
+                drawn.plot(line.x, line.y, color=colour, marker=marker, markersize=4, label=literal(line.label))
+        if panel.log_x:
+            drawn.set_xscale("log")
+            drawn.set_xticks(panel.lines[0].x, [f"{x:g}" for x in panel.lines[0].x])
+            drawn.minorticks_off()
+    if not finding.panels[0].points_only:
+        figure.legend(
+            *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False, fontsize=8
+        )
+    return figure
+
+
+def write_finding(finding: Finding, folder: Path) -> Path:
+    make_folder(folder)
+    if finding.panels:
+        save_png(finding_figure(finding), folder / f"{finding.name}.png")
+    write_text(folder / f"{finding.name}.json", finding.model_dump_json(indent=1) + "\n")
+    return folder / f"{finding.name}.json"
+
+
+def print_finding(finding: Finding) -> None:
+    console().print(f"{finding.question}\n\n{finding.method}\n")
+    for table in finding.tables:
+        print_table(table.caption, table.header, table.rows)
+    console().print(finding.conclusion + {None: "", True: " Met.", False: " Not met."}[finding.met], style="bold")
