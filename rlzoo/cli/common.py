@@ -29,6 +29,14 @@ class CommonOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions(CommonOptions):
+    question_column: str | None = None
+    """The problems' column that holds the question. By default, one with a usual name."""
+    answer_column: str | None = None
+    """Likewise for the gold answer. extra_info.answer reaches into a column. With --reward, it may be `none`."""
+    instruction: str | None = None
+    """Text to put after each question, or around {question}; or `none`. By default it asks for a boxed answer."""
+    skip_bad_rows: bool = False
+    """Count and leave out rows without a usable question and answer."""
     reward: str | None = None
     """A Python file whose reward(response, problem) gives a float. It replaces the grader in training."""
     task: str | None = None
@@ -38,7 +46,8 @@ class TaskOptions(CommonOptions):
 
     def task_changes(self) -> dict[str, str]:
         """The task's settings that these flags change, as --set would take them."""
-        flags = {"reward": self.reward, "environment": self.task}
+        flags = {name: getattr(self, name) for name in ("question_column", "answer_column", "instruction", "reward")}
+        flags |= {"environment": self.task, "skip_bad_rows": "true" if self.skip_bad_rows else None}
         for option in self.template.split(",") if self.template else ():
             name, equals, value = option.partition("=")
             if not equals:

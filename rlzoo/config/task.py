@@ -15,7 +15,10 @@ KNOWN = {  # hub id, configuration, what a results table calls it
 
 
 class TaskSettings(Settings):
-    outside_identity: ClassVar[set[str]] = {"data", "test", "second_test", "reward", "environment", "template"}
+    outside_identity: ClassVar[set[str]] = {
+        *("data", "test", "second_test", "reward", "environment", "template"),
+        *("question_column", "answer_column", "instruction", "skip_bad_rows"),
+    }
     """These count in a run's identity by the task's fingerprint: files by what they hold, not by their paths."""
 
     data: str = "wordy"
@@ -26,6 +29,14 @@ class TaskSettings(Settings):
     """More test problems, whose accuracy gets a column of its own and is not ranked."""
     max_prompt_tokens: int = Field(default=1024, ge=1)
     """Longer prompts are counted and left out."""
+    question_column: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """The column that holds the question. By default, one with a usual name."""
+    answer_column: str | None = Field(default="auto", coerce_numbers_to_str=True)
+    """Likewise for the gold answer. `extra_info.answer` reaches into a column. With a reward, it may be `none`."""
+    instruction: str | None = "auto"
+    """Text to put after each question, or around `{question}`; or `none`. `auto` asks for a boxed answer."""
+    skip_bad_rows: bool = False
+    """Count and leave out rows without a usable question and answer, which are otherwise refused."""
     reward: str | None = None
     """A Python file whose `reward(response, problem)` replaces the grader in training."""
     environment: str | None = None

@@ -1,120 +1,73 @@
-"""The objects of a JSON or JSON Lines file, one at a time, in bounded memory."""
+"""The objects of a JSON or JSON Lines file. pandas and pyarrow would round or refuse an answer beyond 64 bits."""
 
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from rlzoo.errors import UserError
-from rlzoo.files.text import MAX_LINE_CHARACTERS, open_text, require_shallow, too_deep
+from rlzoo.files.text import MAX_NESTING, OnBadRow, lines, open_text, refuse, require_shallow, too_deep, whole_text
 
-_BLOCK = 2**16
-_FILLER = re.compile(r"[\s,\ufeff]*")
 _FIRST_VALUE = re.compile(r'^[ \t]*(?=\{\s*(["}]|$)|\[\s*([\[{\]]|$))', re.MULTILINE)
+_ROW_A_LINE = re.compile(r"\{.*\}[ \t]*\n\s*\{")
+# An outer list counts as punctuation, so that each of its items has a line number.
+_BETWEEN = re.compile(r"[\s,\[\]]*")
 
 
 class CutShortError(UserError):
     """The file ends in the middle of a value."""
 
 
-class _Cursor:
-    def __init__(self, path: Path, file: TextIO, decoder: json.JSONDecoder) -> None:
-        self.path, self._file, self._decoder = path, file, decoder
-        self.text, self.position, self.line = file.read(_BLOCK), 0, 1
-
-    def advance(self, position: int) -> None:
-        self.line += self.text.count("\n", self.position, position)
-        self.position = position
-
-    def _read_more(self) -> bool:
-        pending = self.text[self.position :]
-        if len(pending) > MAX_LINE_CHARACTERS:
-            raise UserError(
-                f"{self.path}:{self.line}: a record is over the limit of {MAX_LINE_CHARACTERS:,} characters."
-            )
-        more = self._file.read(max(_BLOCK, len(pending)))
-        self.text, self.position = pending + more, 0
-        return bool(more)
-
-    def peek(self) -> str:
-        """The next character that is not white space or a comma; empty at the end."""
-        while True:
-            self.advance(_FILLER.match(self.text, self.position).end())  # type: ignore[union-attr]
-            if self.position < len(self.text) or not self._read_more():
-                return self.text[self.position : self.position + 1]
-
-    def take(self, character: str) -> bool:
-        found = self.peek() == character
-        self.position += found
-        return found
-
-    def value(self) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, end = self._decoder.raw_decode(self.text, self.position)
-            except RecursionError:
-                raise too_deep(f"{self.path}:{self.line}") from None
-            except json.JSONDecodeError as error:
-                place = f"{self.path}:{self.line + self.text.count(chr(10), self.position, error.pos)}"
-                if "\n" in self.text[error.pos :].rstrip():
-                    raise UserError(f"{place}: this is not valid JSON ({error.msg}).") from None
-                if not self._read_more():
-                    raise CutShortError(f"{place}: the JSON is invalid or cut short ({error.msg}).") from None
-                continue
-            # A number near the end of the block may go on in the next.
-            if end < len(self.text) - 2 or not isinstance(value, str | float) or self._at_end():
-                require_shallow(value, f"{self.path}:{self.line}")
-                self.advance(end)
-                return value
-
-    def _at_end(self) -> bool:
-        more = self._file.read(_BLOCK)
-        self.text += more
-        return not more
+def _opening(path: Path) -> tuple[str, str]:
+    """The start of the file, split where its JSON begins."""
+    with open_text(path) as file:
+        found = _FIRST_VALUE.search(start := file.read(2**20))
+    return (start[: found.end()], start[found.end() :]) if found else (start, "")
 
 
 def starts_as_json(path: Path) -> bool:
-    """True when a JSON object or list opens one of the first few lines, so that a title may stand above it."""
-    with open_text(path) as file:
-        start = file.read(_BLOCK)
-    found = _FIRST_VALUE.search(start)
-    return found is not None and sum(bool(line.strip()) for line in start[: found.start()].split("\n")) <= 3
+    """A short title may stand above the JSON, but a table's header may not."""
+    title, rest = _opening(path)
+    may_be_table = title.strip() and (path.suffix.lower() in (".csv", ".tsv") or title.count('"') % 2)
+    return bool(rest) and not may_be_table and len(re.findall(r"\S.*", title)) <= 3
 
 
 def records(
-    path: Path, holds_records: Callable[[str], bool], parse_number: Callable[[str], Any]
+    path: Path, holds_records: Callable[[str], bool], parse_number: Callable[[str], Any], on_bad: OnBadRow = refuse
 ) -> Iterator[tuple[int, Any]]:
-    """Line numbers and values: those of the file, of its outer list, or of a list under a `holds_records` key."""
-    with open_text(path) as file:
-        cursor = _Cursor(path, file, json.JSONDecoder(parse_int=parse_number, parse_float=parse_number))
-        if found := _FIRST_VALUE.search(cursor.text):
-            cursor.advance(found.end())
-        if cursor.peek() == "{":
-            yield from _first_object(cursor, holds_records)
-        while opening := cursor.peek():
-            yield from _items(cursor) if opening == "[" else [(cursor.line, cursor.value())]
+    """Line numbers and values: those of the file, of its outer list, or of its one object's `holds_records` list."""
+    decoder, (title, rest) = json.JSONDecoder(parse_int=parse_number, parse_float=parse_number), _opening(path)
+    first = title.count("\n") + 1
+    if _ROW_A_LINE.match(rest):
+        for line, text in islice(enumerate(lines(path, exact=True), 1), first - 1, None):
+            yield from _values(path, line, text, decoder, on_bad)
+        return
+    values = _values(path, first, whole_text(path)[len(title) :], decoder, refuse)
+    head = list(islice(values, 2))
+    if len(head) == 1 and rest.startswith("{"):
+        lists = [each for key, each in head[0][1].items() if holds_records(key) and isinstance(each, list)]
+        head = [(first, item) for each in lists if each and isinstance(each[0], dict) for item in each] or head
+    yield from chain(head, values)
 
 
-def _items(cursor: _Cursor) -> Iterator[tuple[int, Any]]:
-    cursor.take("[")
-    while not cursor.take("]"):
-        yield cursor.line, cursor.value()
-
-
-def _first_object(cursor: _Cursor, holds_records: Callable[[str], bool]) -> Iterator[tuple[int, Any]]:
-    """Key by key, since it may be one record or may wrap them all."""
-    line, members, wraps = cursor.line, {}, False
-    cursor.take("{")
-    while not cursor.take("}"):
-        key = cursor.value()
-        if not isinstance(key, str) or not cursor.take(":"):
-            raise UserError(f"{cursor.path}:{cursor.line}: this is not valid JSON (expected a key and a colon).")
-        if holds_records(key) and cursor.peek() == "[":
-            wraps = True
-            yield from _items(cursor)
-        else:
-            members[key] = cursor.value()
-    if not wraps:
-        yield line, members
+def _values(path: Path, line: int, text: str, decoder: json.JSONDecoder, on_bad: OnBadRow) -> Iterator[tuple[int, Any]]:
+    start = end = depth = 0
+    while gap := _BETWEEN.match(text, end):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        if (depth := depth + gap[0].count("[") - gap[0].count("]")) > MAX_NESTING:
+            raise too_deep(f"{path}:{line}")
+        if start == len(text) and depth <= 0:
+            return
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise too_deep(f"{path}:{line}") from None
+        except json.JSONDecodeError as error:
+            line += text.count("\n", start, min(error.pos, len(text) - 1))
+            hint = r" Write each backslash twice, as in \\sqrt." if "escape" in error.msg else ""
+            kind = UserError if "\n" in text[error.pos - 1 :] else CutShortError
+            return on_bad(kind(f"{path}:{line}: the JSON is invalid or cut short ({error.msg}).{hint}"))
+        require_shallow(value, f"{path}:{line}")
+        yield line, value

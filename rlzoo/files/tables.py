@@ -1,18 +1,23 @@
 """CSV with any common separator, a title above the header, blank rows and either decimal mark."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
+from operator import not_
 from pathlib import Path
 
 from rlzoo.errors import UserError
-from rlzoo.files.text import MAX_LINE_CHARACTERS, lines
+from rlzoo.files.text import MAX_LINE_CHARACTERS, MAX_ROWS, OnBadRow, lines, refuse, too_many_rows, whole_text
 
-_HEADER_WITHIN = 50
-_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
-_NUMERIC = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?%?", re.IGNORECASE)
+_HEADER_WITHIN, _MAX_COLUMNS, _SPARE_COLUMNS = 50, 20_000, 16
+WRITTEN_WITH = {
+    mark: re.compile(rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[\s{other}]\d{{3}})+)(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?%?")
+    for mark, other in (".,", ",.")
+}
+"""Numbers, by their decimal mark."""
 _TYPOGRAPHY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"} | dict.fromkeys(" '\u2019\xa0\u202f\u2009", ""))
 
 
@@ -23,40 +28,45 @@ class Table:
     header: list[str]
     header_line: int
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row's first line number and its cells, which are fewer than the header's in a short row."""
-        csv.field_size_limit(MAX_LINE_CHARACTERS)
-        reader = csv.reader(
-            islice(lines(self.path), self.header_line, None),
-            delimiter=self.separator,
-            skipinitialspace=True,
-            strict=True,
-        )
-        width, line = len(self.header), self.header_line + 1
+    def rows(self, on_bad: OnBadRow = refuse) -> Iterator[tuple[int, list[str]]]:
+        """Each row's first line number and its cells, without the empty ones at its end."""
+        import pandas
+
+        text, line, mark = whole_text(self.path), self.header_line, re.escape(self.separator)
+        if text.count("\n") > MAX_ROWS:
+            raise too_many_rows(self.path)
+        if (width := len(self.header)) > _MAX_COLUMNS:
+            raise UserError(f"{self.path} has more columns than the limit of {_MAX_COLUMNS:,}.")
+        text = text.split("\n", line - 1)[-1]
+        # pandas would drop a quote that closes in mid-cell. Between tabs, one shows that the writer quoted nothing.
+        stray = re.search(rf'(?m)(?:^|{mark}) *"[^"{mark}\n](?:[^"]++|"")*+(?!" *(?:{mark}|$))', text)
+        if stray and self.separator != "\t":
+            line += text.count("\n", 0, stray.start())
+            raise UserError(
+                f"{self.path}:{line}: the row's quotes do not pair up. Double a quote inside a quoted cell."
+            )
+        layout = {"sep": self.separator, "quoting": csv.QUOTE_NONE if stray else csv.QUOTE_MINIMAL}
+        as_text = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+        source, names = io.BytesIO(text.encode()), range(width + _SPARE_COLUMNS)
         try:
-            for raw in reader:
-                cells = [cell.strip() for cell in raw]
-                if any(cells[width:]):
-                    raise UserError(
-                        f"{self.path}:{line}: the row has {len(cells)} cells, but the header has {width}. "
-                        f"Put quotes around values that hold {self.separator!r}."
-                    )
-                if any(cells) and cells != self.header:
-                    yield line, cells[:width]
-                line = self.header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(f"{self.path}:{line}: the row's quotes do not pair up ({error}).") from None
+            frames = pandas.read_csv(source, names=names, chunksize=2**20 // len(names), **layout, **as_text)  # type: ignore[call-overload]
+            for raw in (row for frame in frames for row in frame.to_numpy().tolist()):
+                cells = list(dropwhile(not_, map(str.strip, reversed(raw))))[::-1]
+                if len(cells) > width:
+                    fix = f"Put quotes around values that hold {self.separator!r}."
+                    on_bad(UserError(f"{self.path}:{line}: the row has more cells than the header's {width}. {fix}"))
+                elif cells and cells != self.header[: len(cells)]:
+                    yield line, cells
+                line += 1 + "".join(raw).count("\n")
+        except pandas.errors.ParserError as error:
+            raise UserError(f"{self.path} is not a table of {width} columns. {str(error).strip()}") from None
 
 
 def find_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     for number, line in enumerate(islice(lines(path), _HEADER_WITHIN), 1):
-        splits = {
-            separator: [
-                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ]
-            for separator in ",;\t|"
-        }
+        readers = {each: csv.reader([line], delimiter=each, skipinitialspace=True) for each in ",;\t|"}
+        splits = {each: [cell.strip() for cell in next(reader, [])] for each, reader in readers.items()}
         if fitting := [separator for separator, cells in splits.items() if is_header(cells)]:
             separator = max(fitting, key=lambda each: len(splits[each]))
             return Table(path, separator, splits[separator], number)
@@ -65,32 +75,21 @@ def find_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
 
 def decimal_mark(table: Table, cells: Iterable[tuple[int, str]]) -> str:
     """From the first cell that can be read in one way only."""
-    doubtful: tuple[int, str] | None = None
+    doubtful = ""
     for line, cell in cells:
-        text = cell.translate(_TYPOGRAPHY)
-        marks = [character for character in text if character in ",."]
-        if not marks or not _NUMERIC.fullmatch(text):
-            continue
-        if len(marks) > 1:
-            return marks[-1] if marks[0] != marks[-1] else ",."[marks[0] == ","]
-        if not _GROUPED[marks[0]].fullmatch(text):
-            return marks[0]
-        if marks[0] == ",":
-            doubtful = doubtful or (line, cell)
+        fitting = [mark for mark, form in WRITTEN_WITH.items() if form.fullmatch(cell.translate(_TYPOGRAPHY))]
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting and "," in cell:
+            doubtful = doubtful or f"{table.path}:{line}: the comma in {cell!r} is ambiguous"
     if doubtful:
-        raise UserError(
-            f"{table.path}:{doubtful[0]}: the comma in {doubtful[1]!r} could mark decimals or thousands, and no "
-            "other value settles it. Save the file with decimal points and no thousands separators."
-        )
+        raise UserError(f"{doubtful}: it could mark decimals or thousands. Write numbers as 1.125 or 1125 instead.")
     return "."
 
 
 def number(cell: str, mark: str) -> float:
     """Raises ValueError for anything but a number written with this decimal mark."""
     text, other = cell.translate(_TYPOGRAPHY), ",."[mark == ","]
-    if other in text:
-        if not _GROUPED[other].fullmatch(text.partition(mark)[0]):
-            raise ValueError(cell)
-        text = text.replace(other, "")
-    text = text.replace(",", ".")
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    if other in text and not WRITTEN_WITH[mark].fullmatch(text):
+        raise ValueError(cell)
+    return float(text.replace(other, "").replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1)

@@ -1,23 +1,34 @@
-"""Text in any common encoding and line ending, within stated limits."""
+"""Text in UTF-8, UTF-16 or Windows-1252, with any line ending, within stated limits."""
 
 import codecs
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from rlzoo.errors import UserError
 
 MAX_FILE_BYTES = 8 * 2**30
+MAX_WHOLE_BYTES = 2**30
+"""For a file that is not read line by line."""
 MAX_LINE_CHARACTERS = 16 * 2**20
 MAX_NESTING = 64
+MAX_ROWS = 10_000_000
 
-# Bytes that are not UTF-8 are most often a spreadsheet's Windows-1252.
-codecs.register_error(
-    "rlzoo-windows",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[union-attr]
-)
+OnBadRow = Callable[[UserError], None]
+
+
+def _western(error: Any, exact: bool) -> tuple[str, int]:
+    """Excel's plain CSV has an accent or a sign here and there. Four such bytes in a row are another script's."""
+    if exact and re.match(rb"[\x80-\x9f\xa1-\xff]{4}", error.object[error.start : error.start + 4]):
+        raise error
+    return error.object[error.start : error.end].decode("cp1252", "strict" if exact else "replace"), error.end
+
+
+codecs.register_error("rlzoo-windows", partial(_western, exact=False))
+codecs.register_error("rlzoo-exact", partial(_western, exact=True))
 
 
 def first_bytes(path: Path, max_bytes: int = MAX_FILE_BYTES) -> bytes:
@@ -33,20 +44,20 @@ def first_bytes(path: Path, max_bytes: int = MAX_FILE_BYTES) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def open_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> TextIO:
+def open_text(path: Path, max_bytes: int = MAX_FILE_BYTES, exact: bool = False) -> TextIO:
+    """With `exact`, for text whose every word counts, another encoding raises UnicodeError."""
     start = first_bytes(path, max_bytes)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return path.open(encoding="utf-16", errors="replace")
-    if b"\0" in start or start.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x80")):
+    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not wide and (b"\0" in start or start.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x80"))):
         raise UserError(
             f"{path} is not text. Unpack an archive, and save a spreadsheet as CSV; pickles are never read."
         )
-    return path.open(encoding="utf-8-sig", errors="rlzoo-windows")
+    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="rlzoo-exact" if exact else "rlzoo-windows")
 
 
-def lines(path: Path, max_bytes: int = MAX_FILE_BYTES) -> Iterator[str]:
+def lines(path: Path, max_bytes: int = MAX_FILE_BYTES, exact: bool = False) -> Iterator[str]:
     """Each line with its "\\n", which only the last can lack."""
-    with open_text(path, max_bytes) as file:
+    with open_text(path, max_bytes, exact) as file:
         number = 0
         while line := file.readline(MAX_LINE_CHARACTERS + 1):
             number += 1
@@ -54,6 +65,11 @@ def lines(path: Path, max_bytes: int = MAX_FILE_BYTES) -> Iterator[str]:
                 raise UserError(f"{path}:{number}: the line is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
             # Files joined with `cat` have a byte-order mark in the middle.
             yield line.removeprefix("\ufeff")
+
+
+def whole_text(path: Path) -> str:
+    with open_text(path, MAX_WHOLE_BYTES, exact=True) as file:
+        return file.read().replace("\n\ufeff", "\n")
 
 
 def require_shallow(value: object, place: str) -> None:
@@ -69,6 +85,14 @@ def require_shallow(value: object, place: str) -> None:
 
 def too_deep(place: str) -> UserError:
     return UserError(f"{place}: values nest deeper than the limit of {MAX_NESTING} levels.")
+
+
+def too_many_rows(source: Path | str) -> UserError:
+    return UserError(f"{source} has more rows than the limit of {MAX_ROWS:,}.")
+
+
+def refuse(error: UserError) -> None:
+    raise error from None
 
 
 def plain_name(name: object) -> str:

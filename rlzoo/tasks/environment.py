@@ -16,8 +16,8 @@ from rlzoo.errors import UserError
 from rlzoo.files.user_code import digest
 from rlzoo.seeding import derive
 from rlzoo.tasks.chat import Chat, WordyChat
+from rlzoo.tasks.columns import QUESTION_KEYS
 from rlzoo.tasks.make_environment import make_environment
-from rlzoo.tasks.problem_rows import QUESTION_KEYS
 from rlzoo.tasks.task import Prompt, Rewards, Task, Tokens
 from rlzoo.tasks.user_files import excerpt
 

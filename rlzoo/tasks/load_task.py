@@ -14,6 +14,8 @@ from rlzoo.tasks.reward import RewardedTask, RewardFile
 from rlzoo.tasks.task import Task
 from rlzoo.tasks.wordy import TASKS, WORDS
 
+_OF_FILES = ("question_column", "answer_column", "instruction", "skip_bad_rows")
+
 
 def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training: bool = True) -> Task:
     """The problems are read before `model_folder` is called, so a bad file never waits for a download."""
@@ -29,14 +31,14 @@ def _environment(source: str, settings: TaskSettings, model_folder: Callable[[],
         raise UserError(f"{source} gives its own rewards, from `step`. Leave out either --reward or --task.")
     folder = model_folder()
     chat = WordyChat() if _speaks_wordy(folder) else Chat(folder, settings.template)
-    _require_unset(settings, source, *(["template"] if isinstance(chat, WordyChat) else []))
+    _require_unset(settings, source, *_OF_FILES, *(["template"] if isinstance(chat, WordyChat) else []))
     return EnvironmentTask(source, chat, settings.max_prompt_tokens)
 
 
 def _built_in(settings: TaskSettings, model_folder: Callable[[], Path]) -> Task:
     if settings.test or settings.second_test:
         raise UserError("A test set has no effect on the wordy task, which holds out its own problems.")
-    _require_unset(settings, "the wordy task", "template")
+    _require_unset(settings, "the wordy task", *_OF_FILES, "template")
     if _speaks_wordy(model_folder()) is False:
         raise UserError(
             "The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data."

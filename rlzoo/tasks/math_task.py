@@ -10,6 +10,7 @@ from rlzoo.errors import UserError
 from rlzoo.seeding import derive
 from rlzoo.tasks.chat import Chat as Chat
 from rlzoo.tasks.grader import Grade, shared_grader
+from rlzoo.tasks.overlap import overlapping
 from rlzoo.tasks.problems import ProblemSet
 from rlzoo.tasks.task import Graded, Prompt, Task, Tokens
 
@@ -42,8 +43,8 @@ class MathTask(Task):
             ]
             self.test_name = f"held-out tenth of {train.name}"
         extra = {"second test": list(second.problems)} if second else {}
-        held_out = {problem.essence for problem in (*testing, *extra.get("second test", ()))}
-        apart = [problem for problem in training if problem.essence not in held_out]
+        shared = overlapping(training, testing, *extra.values())
+        apart = [problem for index, problem in enumerate(training) if index not in shared]
         if overlap := len(training) - len(apart) - (0 if test else len(testing)):
             notes.append(f"{overlap} training problems overlap the test set and are left out.")
 
@@ -53,9 +54,11 @@ class MathTask(Task):
             unanswered = sum(not problem.answer for problem in problems)
             if unanswered and name != "training":
                 notes.append(f"{unanswered} {name} problems have no gold answer, so that figure is the mean reward.")
-            prompts = [Prompt(chat.encode(each), "" if unanswered else each.answer, each.columns) for each in problems]
+            # No token is this long, and a tokenizer is slow to find out.
+            short = [each for each in problems if sum(len(text) for _, text in each.messages) < 200 * max_prompt_tokens]
+            prompts = [Prompt(chat.encode(each), "" if unanswered else each.answer, each.columns) for each in short]
             encoded[name] = [prompt for prompt in prompts if len(prompt.ids) <= max_prompt_tokens]
-            if too_long := len(prompts) - len(encoded[name]):
+            if too_long := len(problems) - len(encoded[name]):
                 notes.append(
                     f"{too_long} {name} prompts are over task.max_prompt_tokens ({max_prompt_tokens}) and are left out."
                 )

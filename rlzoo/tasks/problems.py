@@ -1,21 +1,28 @@
 """Problems with one gold answer each, and a count of what was wrong with the file that held them."""
 
 import re
+import reprlib
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from rlzoo.config.task import TaskSettings
+from rlzoo.config.task import KNOWN, TaskSettings
 from rlzoo.errors import UserError
-from rlzoo.files.text import plain_name
-from rlzoo.tasks.final_answer import final_answer, normalise, plain_number
-from rlzoo.tasks.problem_rows import ANSWER_KEYS, KNOWN, QUESTION_KEYS, is_file, read_rows
-
-Messages = tuple[tuple[str, str], ...]
+from rlzoo.files.text import MAX_ROWS, too_many_rows
+from rlzoo.tasks.columns import Columns, by_plain_name
+from rlzoo.tasks.columns import Messages as Messages
+from rlzoo.tasks.gold import UNESCAPED, UNESCAPED_ADVICE, canonical
+from rlzoo.tasks.problem_rows import is_file, read_rows
 
 INSTRUCTION = "Work through the problem, then give the final answer in \\boxed{}."
-_ASKS_FOR_A_FORMAT = re.compile(r"\\boxed|Answer:")
+# A Markdown heading asks for nothing.
+ASKS_FOR_A_FORMAT = re.compile(r"\\boxed|Answer:|(?<=[^\n#])####|####(?! *[A-Za-z#*]| *\d+\. )")
+
+_SAMPLED_ROWS = 200
+_INHERITED_DAMAGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -23,20 +30,29 @@ class Problem:
     messages: Messages
     """(role, content) pairs, as the file has them."""
     answer: str
+    """Empty where a user's reward needs none and the row has none."""
     columns: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The row, kept only for a user's reward."""
+    instruction: str | None = field(default=None, repr=False)
+    """By default a request for a final answer, unless the prompt makes its own."""
+
+    @property
+    def asks_for_a_format(self) -> bool:
+        return any(ASKS_FOR_A_FORMAT.search(content) for _, content in self.messages)
 
     def chat(self) -> list[dict[str, str]]:
-        """With a request for a final answer, unless the prompt makes its own."""
         chat = [{"role": role, "content": content} for role, content in self.messages]
-        if self.answer and not any(_ASKS_FOR_A_FORMAT.search(content) for _, content in self.messages):
-            chat[-1]["content"] += f"\n\n{INSTRUCTION}"
+        added = self.instruction if self.instruction is not None else "" if self.asks_for_a_format else INSTRUCTION
+        if added:
+            frame = added if "{question}" in added else f"{{question}}\n\n{added}"
+            chat[-1]["content"] = frame.replace("{question}", chat[-1]["content"])
         return chat
 
     @property
     def essence(self) -> str:
-        """The question without its instructions, case and spacing, for finding it in another data set."""
+        """The question without case and spacing. It picks the held-out tenth, so stored runs depend on it."""
         paragraphs = self.messages[-1][1].split("\n\n")
-        asked = [paragraph for paragraph in paragraphs if not _ASKS_FOR_A_FORMAT.search(paragraph)] or paragraphs
+        asked = [paragraph for paragraph in paragraphs if not re.search(r"\\boxed|Answer:", paragraph)] or paragraphs
         return re.sub(r"[\s$]", "", "".join(asked)).lower()
 
 
@@ -48,91 +64,119 @@ class ProblemSet:
     rows: int
     conflicts: tuple[str, ...]
     """Where each conflicting problem's second answer stands."""
+    remarks: tuple[str, ...] = ()
+    """The columns that were read, and what else the user should know."""
 
     @property
     def distinct(self) -> int:
         return len(self.problems) + len(self.conflicts)
 
     def notes(self) -> list[str]:
-        notes = [
-            f"{self.name}: {self.rows} rows, {self.distinct} distinct problems, {self.rows - self.distinct} duplicates."
-        ]
+        notes = [f"{self.rows} rows, {self.distinct} distinct problems, {self.rows - self.distinct} duplicates."]
         if self.conflicts:
             notes.append(
-                f"{self.name}: {len(self.conflicts)} problems with conflicting answers are left out "
+                f"{len(self.conflicts)} problems with conflicting answers are left out "
                 f"(the first at {self.conflicts[0]})."
             )
-        return notes
+        return [f"{self.name}: {note}" for note in (*notes, *self.remarks)]
+
+
+class _Faults:
+    """Counts each kind of fault, and keeps its first case."""
+
+    def __init__(self, skipping: bool) -> None:
+        self._skipping = skipping
+        self.counts: Counter[str] = Counter()
+        self.first: dict[str, str] = {}
+
+    def add(self, kind: str, case: str) -> None:
+        self.counts[kind] += 1
+        self.first.setdefault(kind, case)
+
+    def bad_row(self, error: UserError) -> None:
+        if not self._skipping:
+            raise UserError(f"{error} --skip-bad-rows leaves such rows out.") from None
+        self.add("bad rows are left out", str(error))
+
+    def notes(self) -> list[str]:
+        return [f"{count} {kind}. The first: {self.first[kind]}" for kind, count in self.counts.items()]
 
 
 def load_problems(source: str, split: str = "train", settings: TaskSettings | None = None) -> ProblemSet:
-    rewarded, columns = bool(settings and settings.reward), {}
-    answers: dict[Messages, str] = {}
+    try:
+        return _load(source, split, settings or TaskSettings())
+    except MemoryError:
+        raise UserError(f"{source} needs more memory than there is. Keep fewer rows, or shorter ones.") from None
+
+
+def _load(source: str, split: str, settings: TaskSettings) -> ProblemSet:
+    faults = _Faults(settings.skip_bad_rows)
+    rows = read_rows(source, split, settings, faults.bad_row)
+    sample = list(islice(rows, _SAMPLED_ROWS))
+    columns = Columns(source, [by_plain_name(row) for _, row in sample if isinstance(row, Mapping)], settings)
+    found: dict[Messages, Problem] = {}
     conflicts: dict[Messages, str] = {}
-    rows = 0
-    for place, row in read_rows(source, split):
-        rows += 1
-        if not isinstance(row, Mapping):
-            raise UserError(f"{place}: expected an object with a question and an answer, not {str(row)[:40]!r}.")
-        named = {plain_name(key): value for key, value in row.items()}
-        messages = _messages(_first(named, QUESTION_KEYS, "question", place), place)
+    damaged: dict[Messages, str] = {}
+    good = 0
+    for number, (place, row) in enumerate(chain(sample, rows), 1):
+        if number > MAX_ROWS:
+            raise too_many_rows(source)
         try:
-            answer = _answer(_first(named, ANSWER_KEYS, "answer", place), place)
-        except UserError:
-            if not rewarded:
-                raise
-            answer = ""
-        if rewarded:
-            columns.setdefault(messages, {"question": messages[-1][1], "answer": answer, **row})
-        known = answers.setdefault(messages, answer)
-        if known != answer and _canonical(known) != _canonical(answer):
-            conflicts.setdefault(messages, place)
-    problems = tuple(
-        Problem(messages, answer, columns.get(messages, {}))
-        for messages, answer in answers.items()
-        if messages not in conflicts
-    )
+            problem = _problem(row, place, columns, settings, faults)
+        except UserError as error:
+            faults.bad_row(UserError(f"{place}: {error}"))
+            continue
+        good, known = good + 1, found.setdefault(problem.messages, problem)
+        if known is problem and any(UNESCAPED.search(content) for _, content in problem.messages):
+            damaged[problem.messages] = f"{place}: in the question, {UNESCAPED_ADVICE}"
+        if known.answer != problem.answer and canonical(known.answer) != canonical(problem.answer):
+            conflicts.setdefault(problem.messages, place)
+    # Public sets inherit a little such damage, which their users cannot mend.
+    for messages, case in damaged.items():
+        if settings.skip_bad_rows or len(damaged) > _INHERITED_DAMAGE * len(found):
+            faults.bad_row(UserError(case))
+            good -= 1
+            del found[messages]
+            conflicts.pop(messages, None)
+        else:
+            faults.add("questions have damaged LaTeX, and are kept", case)
+    problems = [problem for messages, problem in found.items() if messages not in conflicts]
     if not problems:
-        raise UserError(f"{source} holds no problems" + (" without conflicting answers." if conflicts else "."))
+        without = " without conflicting answers." if conflicts else "."
+        raise UserError(" ".join([f"{source} holds no problems{without}", *faults.notes()]))
+    problems, instructed = _instructed(problems, settings.instruction)
     name = Path(source).name if is_file(source) else KNOWN.get(source.lower(), ("", "", source))[2]
-    return ProblemSet(name, problems, rows, tuple(conflicts.values()))
+    remarks = (columns.note(), *faults.notes(), *_comma_notes(problems), *instructed)
+    return ProblemSet(name, tuple(problems), good, tuple(conflicts.values()), remarks)
 
 
-def _first(row: Mapping[str, Any], keys: tuple[str, ...], what: str, place: str) -> Any:
-    for key in keys:
-        if row.get(key) is not None and str(row[key]).strip():
-            return row[key]
-    raise UserError(f"{place}: the row has no {what}. Give one under any of: {', '.join(keys)}.")
+def _problem(row: Any, place: str, columns: Columns, settings: TaskSettings, faults: _Faults) -> Problem:
+    if not isinstance(row, Mapping):
+        raise UserError(f"expected an object with a question and an answer, not {reprlib.repr(row)}.")
+    named = by_plain_name(row)
+    messages = columns.messages(named)
+    if re.search(r"[\ud800-\udfff]", "".join(content for _, content in messages)):
+        raise UserError("the question holds half of a character, as when text is cut within an emoji.")
+    try:
+        answer = columns.answer(named)
+    except UserError as error:
+        if not settings.reward or (settings.skip_bad_rows and columns.has_answers):
+            raise
+        if columns.has_answers:
+            faults.add("rows have no answer that the grader can use", f"{place}: {error}")
+        answer = ""
+    return Problem(messages, answer, {"question": messages[-1][1], "answer": answer, **row} if settings.reward else {})
 
 
-def _messages(question: Any, place: str) -> Messages:
-    turns = question if isinstance(question, list) else [{"content": question}]
-    turns = [{plain_name(key): value for key, value in turn.items()} for turn in turns if isinstance(turn, Mapping)]
-    if not turns or not all(isinstance(turn.get("content"), str) for turn in turns):
-        raise UserError(f"{place}: the question must be text, or a list of messages with a role and content.")
-    if len(turns) > 1 and turns[-1].get("role") == "assistant":
-        turns.pop()  # a worked solution, which would give the answer away
-    # A form feed before "rac" is a \frac whose backslash was once read as an escape.
-    return tuple(
-        (str(turn.get("role") or "user"), turn["content"].replace("\frac", "\\frac").strip()) for turn in turns
-    )
+def _instructed(problems: list[Problem], instruction: str | None) -> tuple[list[Problem], list[str]]:
+    """With the user's instruction. Where nothing is graded, nothing asks for a box."""
+    if instruction == "auto" and any(problem.answer for problem in problems):
+        own = sum(problem.asks_for_a_format for problem in problems)
+        return problems, [f"{own} prompts ask for their own form of answer, so they get no instruction."] * bool(own)
+    text = "" if instruction is None or instruction.lower() in ("auto", "none") else instruction
+    return [replace(problem, instruction=text) for problem in problems], []
 
 
-def _answer(value: Any, place: str) -> str:
-    if isinstance(value, Mapping):
-        value = _first({plain_name(key): each for key, each in value.items()}, ("ground_truth",), "answer", place)
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if isinstance(value, list | Mapping) or value != value:
-        raise UserError(f"{place}: the answer must be one text or number, not {str(value)[:40]!r}.")
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-    # GSM8K and MATH hold a worked solution that ends in its answer.
-    answer = text.rpartition("#### ")[2].strip() if "#### " in text else final_answer(text) or text
-    if not normalise(answer):
-        raise UserError(f"{place}: the answer {text!r} is empty once its delimiters are removed.")
-    return answer
-
-
-def _canonical(answer: str) -> object:
-    text = normalise(answer)
-    return text if (number := plain_number(text)) is None else number
+def _comma_notes(problems: list[Problem]) -> list[str]:
+    pairs = [each.answer for each in problems if re.fullmatch(r"-?\d+,\d\d?", each.answer)]
+    return [f"{len(pairs)} answers such as {pairs[0]} are read as pairs. Decimals take a point."] if pairs else []

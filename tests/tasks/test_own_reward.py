@@ -105,9 +105,29 @@ def test_training_and_eval_use_the_reward(cli, tmp_path):
 def test_rows_need_no_answer(cli, tmp_path):
     tiny_model("llama", tmp_path / "model")
     save_rows(tmp_path / "poems.jsonl", [{"prompt": f"Poem {n}", "Worth": {"points": n}} for n in (1, 2, 6)])
-    (tmp_path / "reward.py").write_text("def reward(response, problem):\n    return int(problem['Worth']['points'])\n")
+    (tmp_path / "reward.py").write_text("def reward(response, problem):\n    return problem['Worth']['points']\n")
     given = ("--model", "model", "--data", "poems.jsonl", "--reward", "reward.py")
     result = cli.json("eval", *given, "--max-tokens", 2)
     assert (result["mean_reward"]["value"], result["test_set"]) == (3, "mean reward on poems.jsonl")
     assert "avg_at_k" not in result
     assert result["notes"][-2].endswith("<s>Poem 1>")
+
+
+@pytest.mark.parametrize(
+    ("answers", "settings", "label"),
+    [
+        (["1", "2"], {}, "b.jsonl"),
+        (["1", ""], {}, "mean reward on b.jsonl"),
+        (["1", ""], {"skip_bad_rows": True}, "b.jsonl"),
+        (["1", "2"], {"answer_column": None}, "mean reward on b.jsonl"),
+    ],
+)
+def test_a_test_figure_is_accuracy_only_if_every_problem_has_an_answer(answers, settings, label, tmp_path):
+    save_tokenizer(tmp_path)
+    data = save_rows(tmp_path / "a.jsonl", [{"question": "q", "answer": 1, "weights": [2, 0.5]}])
+    rows = [{"question": f"t{n}", "answer": answer, "weights": [2, 0.5]} for n, answer in enumerate(answers)]
+    code = "def reward(response, problem):\n    return problem['weights'].pop() + problem['weights'].pop()"
+    task = rewarded(tmp_path, code, tmp_path, data=data, test=save_rows(tmp_path / "b.jsonl", rows), **settings)
+    assert task.test_name == label
+    for _ in range(2):
+        assert rewards(task, task.test_prompts(1)[0], [9, 1], testing=True) == [2.5 if "reward" in label else 0]

@@ -1,19 +1,24 @@
 import json
 import random
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
 from gymnasium.utils.env_checker import check_env
-from support import shared_file
-from tiny_models import save_tokenizer
+from tiny_models import save_tokenizer, tiny_model
 
 from rlzoo import UserError
+from rlzoo.config.task import TaskSettings
 from rlzoo.tasks import wordy
 from rlzoo.tasks.math_task import Chat, MathTask
-from rlzoo.tasks.problems import load_problems
+from rlzoo.tasks.problems import INSTRUCTION, load_problems
 
+CASES = Path(__file__).parent / "problem_files"
 ROWS = [("Agent?", "073"), ("Large, very?", "18446744073709551617"), ("Half?", "0.5")]
 JSONL = "".join(json.dumps({"question": q, "answer": a}) + "\n" for q, a in ROWS)
 CSV = 'question,answer\nAgent?,073\n"Large, very?",18446744073709551617\nHalf?,0.5\n'
@@ -26,11 +31,28 @@ FORMS = {
     "titled.csv": f"My problems\n\n{CSV}\n,\n".encode("utf-16"),
     "european.csv": b"Question;Answer\r\nAgent?;073\r\nLarge, very?;18446744073709551617\r\nHalf?;0,5\r\n",
     "tabs.tsv": "".join(f"{q}\t{a}\n" for q, a in [("prompt", "label"), *ROWS]).encode(),
+    "decimal-commas.txt": "question\tanswer\nAgent?\t073\nLarge, very?\t18446744073709551617\nHalf?\t0,5".encode(
+        "utf-16"
+    ),
+    "joined.csv": CSV.replace("Half", "\ufeffquestion,answer\nHalf").encode(),
+    "ragged.csv": CSV.replace(",073", ",073,,").encode(),
+    "joined.jsonl": JSONL.replace("\n", "\n\ufeff").encode(),
+    "titled.jsonl": f"My problems\n\n{JSONL}".encode(),
+    "indented.json": "".join(json.dumps({"question": q, "answer": a}, indent=1) for q, a in ROWS).encode(),
+    "wrapped.json": json.dumps({"v": 1, "data": [{"question": q, "answer": a} for q, a in ROWS]}).encode(),
+    "examples.jsonl": JSONL.replace("}", ', "examples": []}').encode(),
+    "solved-examples.jsonl": JSONL.replace("}", ', "examples": [{"question": "q", "answer": 1}]}').encode(),
 }
 
 
-def pairs(source):
-    return [(each.messages[-1][1], each.answer) for each in load_problems(str(source)).problems]
+def pairs(source, **settings):
+    problems = load_problems(str(source), "train", TaskSettings(**settings)).problems
+    return [(each.messages[-1][1], each.answer) for each in problems]
+
+
+def saved(folder, *rows):
+    (folder / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(folder / "a.jsonl")
 
 
 def written(folder, name, rows):
@@ -57,6 +79,146 @@ def test_parquet_in_the_dapo_schema(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "settings", "wanted"),
+    [
+        ("brace.csv", {}, [("Sum this list:\n[[1,2],[3,4]]", "10"), ("What is 2+3?", "5")]),
+        ("conv.csv", {}, [("What is 2+3?", "5")]),
+        ("pairs.tsv", {}, [("Roots of x^2-5x+6?", "2,3"), ("What is 2+3?", "5")]),
+        ("quote.tsv", {}, [('"Ten" doubled is what?', "20"), ("What is 2+3?", "5")]),
+        ("label.jsonl", {"answer_column": "Solution"}, [("What is 2+3?", "5"), ("What is 2*3?", "6")]),
+        ("prompt_sys.csv", {"question_column": "question"}, [("What is 2+3?", "5"), ("What is 1+4?", "5")]),
+    ],
+)
+def test_awkward_files_are_read(name, settings, wanted):
+    assert pairs(CASES / name, **settings) == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("dec2.csv", "dec2.csv:2: the comma in '1,125' is ambiguous"),
+        ("gbk.csv", "not UTF-8 text. Save it as UTF-8"),
+        ("label.jsonl", "label and solution .* --answer-column"),
+        ("latex.jsonl", "latex.jsonl:1: .* backslashes were not escaped"),
+        ("nan.csv", "nan.csv:2: 'NaN' marks a missing value"),
+        ("prompt_sys.csv", "prompt and question .* --question-column"),
+    ],
+)
+def test_misleading_files_are_refused(name, message):
+    with pytest.raises(UserError, match=message):
+        pairs(CASES / name)
+
+
+def test_no_placeholder_is_an_answer():
+    with pytest.raises(UserError, match=r"holds no problems. 4 bad rows"):
+        pairs(CASES / "nan.csv", skip_bad_rows=True)
+
+
+def test_windows_text_is_read_and_other_scripts_are_never_garbled(tmp_path):
+    path, question = tmp_path / "a.csv", "Größe: “½” of 5\xa0€ à côté?"
+    path.write_text(f"question,answer\n{question},1\n", "cp1252")
+    assert pairs(path) == [(question, "1")]
+    for text, encoding in (("Сколько будет", "cp1251"), ("いくつですか", "shift_jis"), ("얼마입니까", "euc_kr")):
+        path.write_text("question,answer\n" + "q,1\n" * 9000 + f"{text},1\n", encoding)
+        with pytest.raises(UserError, match="not UTF-8"):
+            pairs(path)
+
+
+def test_any_text_survives_a_round_trip_through_pandas(tmp_path):
+    rng, pieces = random.Random(0), ['"', '""', ",", ";", "\t", "\n", "[[", '{"', " ", "x", "é", "\\"]
+    for separator in ",;\t" * 10:
+        rows = [(("".join(rng.choices(pieces, k=6)) + f"{n}?").strip(), str(n)) for n in range(5)]
+        pandas.DataFrame(rows, columns=["question", "answer"]).to_csv(tmp_path / "a.csv", sep=separator)
+        assert pairs(tmp_path / "a.csv") == rows
+
+
+def test_messages_survive_parquet_and_then_csv(tmp_path):
+    turns = [{"content": "Be brief.", "role": "system"}, {"content": "What's\n\\frac{1}{2}?", "role": "user"}]
+    pandas.DataFrame([{"prompt": turns, "reward_model": {"ground_truth": "0.5"}}]).to_parquet(tmp_path / "a.parquet")
+    pandas.read_parquet(tmp_path / "a.parquet").to_csv(tmp_path / "a.csv")
+    (problem,) = load_problems(str(tmp_path / "a.csv")).problems
+    assert (problem.messages, problem.answer) == (tuple((t["role"], t["content"]) for t in turns), "0.5")
+
+
+@pytest.mark.parametrize(
+    ("row", "answer"),
+    [
+        ({"answer": "Half of 4,250 is <<4250/2=2125>>2125.\n#### 2,125"}, "2,125"),
+        ({"solution": "#### Step 1\nAdd them.\nSo \\boxed{5}."}, "5"),
+        ({"solution": "34"}, "34"),
+        ({"solution": "x=1 or x=2"}, "x=1 or x=2"),
+        ({"answer": "all real numbers except zero"}, "all real numbers except zero"),
+        ({"label": "5", "solution": "So \\boxed{5.0}."}, "5"),
+        ({"answer": "", "label": "algebra", "solution": "\\boxed{7}"}, "7"),
+        ({"solution": "Adding them gives 5."}, None),
+        ({"solution": "2 + 3 = 5"}, None),
+        ({"answer": "She has two apples. Then she buys three more, so five."}, None),
+        ({"answer": None, "label": "algebra"}, None),
+        ({"answer": "2-Jan"}, None),
+        ({"answer": "#DIV/0!"}, None),
+    ],
+)
+def test_only_an_answer_becomes_the_gold(row, answer, tmp_path):
+    source = saved(tmp_path, {"question": "q", **row})
+    if answer:
+        assert pairs(source) == [("q", answer)]
+    else:
+        with pytest.raises(UserError, match=r"a.jsonl:1: "):
+            pairs(source)
+
+
+def test_columns_are_chosen_and_named(tmp_path):
+    row = {"Task": "What is 2+3?", "system": "Be brief.", "extra": {"result": 5}, "level": 1}
+    with pytest.raises(UserError, match=r"columns are task, system, extra, level. .* --question-column"):
+        pairs(saved(tmp_path, row))
+    loaded = load_problems(
+        saved(tmp_path, row), "train", TaskSettings(question_column="task", answer_column="extra.result")
+    )
+    assert loaded.problems[0].messages == (("system", "Be brief."), ("user", "What is 2+3?"))
+    said = "question from task, system message from system, answer from extra.result; other columns: level."
+    assert f"a.jsonl: {said}" in loaded.notes()
+    wrapping = {"prompt": "Solve: What is 2+3?", "question": "What is 2+3?", "problem": "2024-I-1", "answer": 5}
+    assert pairs(saved(tmp_path, wrapping)) == [("Solve: What is 2+3?", "5")]
+
+
+@pytest.mark.parametrize(
+    ("question", "instruction", "asked"),
+    [
+        ("2+3?", "auto", f"2+3?\n\n{INSTRUCTION}"),
+        ("#### Sums\n2+3?", "auto", f"#### Sums\n2+3?\n\n{INSTRUCTION}"),
+        ('2+3? Answer after "####".', "auto", '2+3? Answer after "####".'),
+        ("2+3?", None, "2+3?"),
+        ("2+3?", "Be quick.", "2+3?\n\nBe quick."),
+        ("2+3?", "Q: {question} \\boxed{}", "Q: 2+3? \\boxed{}"),
+    ],
+)
+def test_the_instruction(question, instruction, asked, tmp_path):
+    source = saved(tmp_path, {"question": question, "answer": 5})
+    assert (
+        load_problems(source, "train", TaskSettings(instruction=instruction)).problems[0].chat()[0]["content"] == asked
+    )
+
+
+def test_bad_rows_are_skipped_only_on_request(tmp_path):
+    (tmp_path / "a.jsonl").write_text(JSONL + '{"question": "q", "answer": ""}\n{"question": "cut\n' + JSONL)
+    (tmp_path / "a.csv").write_text(CSV + "q,\none, two,3\n")
+    for path in tmp_path.glob("a.*"):
+        with pytest.raises(UserError, match="--skip-bad-rows"):
+            pairs(path)
+        assert pairs(path, skip_bad_rows=True) == ROWS
+        assert "2 bad rows are left out" in str(
+            load_problems(str(path), "train", TaskSettings(skip_bad_rows=True)).notes()
+        )
+
+
+def test_a_little_inherited_damage_is_noted_and_kept(tmp_path):
+    rows = [{"question": f"\frac{{{n}}}{{2}}?", "answer": n} for n in range(30)]
+    loaded = load_problems(saved(tmp_path, *rows, {"question": "2 \times 3?", "answer": 6}))
+    assert (loaded.distinct, loaded.problems[1].messages[0][1]) == (31, "\\frac{1}{2}?")
+    assert "1 questions have damaged LaTeX" in str(loaded.notes())
+
+
+@pytest.mark.parametrize(
     ("name", "text", "message"),
     [
         ("a.jsonl", '{"question": "q", "answer": 1}\n{"question": "r"}\n', r"a.jsonl:2: the row has no answer"),
@@ -65,8 +227,15 @@ def test_parquet_in_the_dapo_schema(tmp_path):
         ("a.csv", "question;answer\nq;0,5\nr;1,250\n", r"a.csv:3: the comma"),
         ("a.csv", "question,answer,Answer\nq,1,2\n", r"a.csv:1: two columns"),
         ("a.csv", "", "a.csv"),
+        ("a.csv", 'question,answer\n"a\nb",1\n"open,2\n"c",3\n', r"a.csv:4: the row's quotes"),
+        ("a.csv", 'question,answer\n"a\nb",1\n\nc,d,2\n', r"a.csv:5: the row has more cells"),
+        ("a.json", '[{"question": "q", "answer": 1},\n', r"a.json:2: .* cut short"),
+        ("a.jsonl", '{"question": "\\sqrt{4}", "answer": 2}\n', r"a.jsonl:1: .* each backslash twice"),
+        ("a.jsonl", '{"question": "2 \\times 3", "answer": 6}\n', r"a.jsonl:1: .* backslashes were not escaped"),
+        ("a.csv", "question,answer" + ",x" * 30_000, "more columns than the limit"),
+        ("a.csv", "question,answer" + "\n" * 10_000_002, "more rows than the limit"),
     ],
-    ids=["no answer", "broken", "deep", "ambiguous comma", "two columns", "empty"],
+    ids=lambda value: value[:20],
 )
 def test_a_bad_file_is_named_with_its_line(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
@@ -89,47 +258,67 @@ def test_what_is_left_out_is_counted(tmp_path, chat):
     assert task.training_prompts(0, 3, 3) == stream[3:]
 
 
+WRAPPERS = [
+    "{}",
+    '{} Let\'s think step by step and output the final answer after "####".',
+    "Solve this problem. End with a line of the form Answer: $Answer.\n\n{}\n\nRemember that line.",
+    "Question: {} Show your work",
+    "Be careful.\n\n{} Put the result in \\boxed{{}}.",
+]
+
+
+@pytest.mark.parametrize("around_test", WRAPPERS)
+@pytest.mark.parametrize("around_training", WRAPPERS)
+def test_overlap_is_found_under_any_instruction(around_training, around_test, tmp_path, chat):
+    tested = [("Ann has $3$ pens and buys 4. How many has she?", "7"), ("Is 7 prime?", "yes"), ("Find 1 + 1", "2")]
+    kept = [("Ann has 3 pens and buys 4. How many did she buy?", "4"), ("Is 17 prime?", "yes"), ("Find 1 + 10", "11")]
+    copies = [(question.replace("$", "").replace(" + ", "+"), answer) for question, answer in tested]
+    train = written(tmp_path, "train.jsonl", [(around_training.format(q), a) for q, a in kept + copies])
+    test = written(tmp_path, "test.jsonl", [(around_test.format(q), a) for q, a in tested])
+    task = MathTask(chat, train, test, 500)
+    assert {each.answer for each in task.training_prompts(0, 0, 3)} == {"4", "yes", "11"}
+    assert "3 training problems overlap the test set and are left out." in task.notes
+
+
+def test_the_fingerprint_is_the_first_releases(tmp_path, chat):
+    rows = [(f"What is {a} times {b}?", str(a * b)) for a in range(12) for b in range(12)]
+    assert MathTask(chat, written(tmp_path, "a.jsonl", rows), None, 200).fingerprint.startswith("8b4d6b7a73ed4d03")
+
+
+def test_the_flags_reach_the_model_and_the_first_problem_is_shown(cli, tmp_path):
+    tiny_model("llama", tmp_path / "model")
+    (tmp_path / "a.csv").write_text("Aufgabe;Ergebnis\nEins?;1\nLeer?;\nZwei?;2\n")
+    (tmp_path / "b.csv").write_text("Aufgabe;Ergebnis\nDrei?;3\n")
+    flags = ("--model", "model", "--data", "a.csv", "--question-column", "Aufgabe", "--answer-column", "Ergebnis")
+    flags += ("--skip-bad-rows", "--instruction")
+    assert "sees it:\n<s>Eins?>\nIts gold answer: 1\n" in cli("eval", *flags, "none", "--max-tokens", 2).err
+    small = ("--steps", 1, "--set", "rollout.max_tokens=2", "evaluation.every=0", "engine.threads=1")
+    printed = cli("train", *flags, "Kurz, bitte.", "--test", "b.csv", *small).err
+    assert "question from aufgabe, answer from ergebnis" in printed
+    assert "<s>Eins?\n\nKurz, bitte.>" in printed
+    assert "no effect on the wordy task" in cli.refusal("eval", "--instruction", "none")
+
+
 @pytest.mark.parametrize(
-    ("name", "distinct", "conflicts"),
+    ("name", "asked", "title"),
     [
-        ("aime2024.jsonl", 30, 0),
-        ("aime2025.jsonl", 30, 0),
-        ("aime2024_dapo_x32.parquet", 30, 0),
-        ("gsm8k_test_200.jsonl", 200, 0),
-        ("dapo_math_sample.jsonl", 257, 7),
-        ("dapo_math_sample.parquet", 257, 7),
+        ("aime24", ("HuggingFaceH4/aime_2024", None), "AIME24"),
+        ("aime25", ("math-ai/aime25", None), "AIME25"),
+        ("GSM8K", ("openai/gsm8k", "main"), "GSM8K"),
+        ("dapo-math-17k", ("BytedTsinghua-SIA/DAPO-Math-17k", None), "DAPO-Math-17k"),
+        ("someone/sums", ("someone/sums", None), "someone/sums"),
     ],
 )
-def test_real_files(name, distinct, conflicts):
-    loaded = load_problems(str(shared_file(name)))
-    assert (loaded.distinct, len(loaded.conflicts)) == (distinct, conflicts)
-    assert all(each.answer.replace(",", "").lstrip("-").isdigit() for each in loaded.problems)
-
-
-def test_two_copies_of_aime24_agree():
-    one, other = (
-        [int(a) for _, a in pairs(shared_file(name))] for name in ("aime2024.jsonl", "aime2024_dapo_x32.parquet")
-    )
-    assert sorted(one) == sorted(other)
-    assert 385 in one
-
-
-@pytest.mark.parametrize(
-    ("name", "hub_id", "file", "title"),
-    [
-        ("aime24", "HuggingFaceH4/aime_2024", "aime2024.jsonl", "AIME24"),
-        ("aime25", "math-ai/aime25", "aime2025.jsonl", "AIME25"),
-        ("gsm8k", "openai/gsm8k", "gsm8k_test_200.jsonl", "GSM8K"),
-        ("dapo-math-17k", "BytedTsinghua-SIA/DAPO-Math-17k", "dapo_math_sample.jsonl", "DAPO-Math-17k"),
-    ],
-)
-def test_known_names_ask_the_hub(name, hub_id, file, title, monkeypatch):
-    import datasets
-
-    rows = datasets.Dataset.from_list([json.loads(line) for line in shared_file(file).read_bytes().splitlines()])
-    monkeypatch.setattr(datasets, "load_dataset", lambda asked, _: {hub_id: datasets.DatasetDict(train=rows)}[asked])
-    assert load_problems(name).name == title
-    assert pairs(name) == pairs(shared_file(file))
+def test_the_hub_is_asked_for_the_right_set_and_split(name, asked, title, monkeypatch):
+    splits = {
+        "train": [{"question": "Twice 9?", "answer": "9 * 2 = <<9*2=18>>18\n#### 18"}],
+        "test": [{"id": 60, "problem": "Agent?", "solution": "So \\boxed{73}.", "answer": "073"}],
+    }
+    hub = SimpleNamespace(load_dataset=lambda *arguments: {asked: splits}[arguments])
+    monkeypatch.setitem(sys.modules, "datasets", hub)
+    assert pairs(name) == [("Twice 9?", "18")]
+    tested = load_problems(name, "test")
+    assert (tested.name, [each.answer for each in tested.problems]) == (title, ["073"])
 
 
 def test_tasks_are_gymnasium_environments(tmp_path, chat):
