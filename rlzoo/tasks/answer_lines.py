@@ -18,7 +18,7 @@ _ABOUT_AN_ANSWER = re.compile(
     r"\b(?:if|whether|suppos\w+|assum\w+)\b|\b(?:wrong|incorrect|tempting|naive|previous|earlier|common) $", re.I
 )
 _CHECKING = re.compile(
-    r"\b(?:check|verify|confirm|test|validate|explain|justify|plug|substitute)\w*|验证|检[查验]", re.I
+    r"\b(?:check|verify|confirm|test|validate|explain|justify|plug|substitute|why)\w*|验证|检[查验]", re.I
 )
 _REMARK = re.compile(
     r"\.\s+(?=[A-Z])|。|,? (?:because|since|which|as (?:required|expected|shown)|after all)\b|, (?:so|as)\b"
@@ -35,12 +35,14 @@ _QUALIFIED = re.compile(
 )
 _NO_VALUE = re.compile(r"\b(?:no|none|not|cannot|impossible|undefined|unknown|infinite\w*)\b|n't|无|不", re.IGNORECASE)
 _LOOSE = re.compile(
-    r"\b(?:about|approx\w*|roughly|rounded|decimal places?)\b|≈|约|^\S+[ -](?:times|more|less|digits?)\b"
+    r"\b(?:about|approx\w*|roughly|rounded|decimal places?)\b|≈|约"
+    r"|^\([a-z]{2,} [a-z]|^\S+[ -](?:times|more|less|digits?)\b"
 )
 
 
 class AnswerLine(NamedTuple):
     start: int
+    end: int
     stated: str
     ended: bool
     """Whether a line break follows, so that no more digits could have."""
@@ -53,11 +55,12 @@ def answer_lines(text: str, start: int) -> Iterator[AnswerLine]:
     for label in reversed(list(_LABEL.finditer(text, start))[-50:]):
         lead = re.split(r"[.,;!?\n。\uff0c]", text[max(0, label.start() - 100) : label.start()])[-1]
         line, newline, _ = text[label.end() :].lstrip("$ \n").removeprefix("\\[").lstrip().partition("\n")
-        stated = _REMARK.split(line[:4000])[0].strip()
+        stated = _REMARK.split(re.sub(r"^[-•] (?=[A-Z][a-z])", "", line[:4000]))[0].strip()
+        end = text.index(stated, label.end()) + len(stated)
         colon = not re.search(r"is\b|be\b|[是为]", label[0])
         talks = _CHECKING.search(lead) or re.search(r"\b(?:this|that) $", lead)
         aside = bool(_ABOUT_AN_ANSWER.search(lead) or (colon and talks))
-        yield AnswerLine(label.start(), stated, bool(newline) or len(stated) < len(line.strip()), aside)
+        yield AnswerLine(label.start(), end, stated, bool(newline) or len(stated) < len(line.strip()), aside)
 
 
 def value_in(stated: str) -> str:

@@ -332,6 +332,11 @@ PAIRS = {
 
 # Whole responses to a problem whose answer is 54.
 RIGHT = [
+    "Answer: 45\nThat is wrong.\nAnswer: 54",
+    "A side is \\boxed{6}. The area can be found from it: \\boxed{54}",
+    "\\boxed{54}\nWhy this is the answer: 27 doubled.",
+    "\\boxed{54}. The answer is (as expected) even.",
+    "\\boxed{54}\n**Answer:**\n- The total is 54.",
     "\\boxed{54}\nTo verify the answer: 6 \\times 9 gives the same.",
     "\\boxed{54}\nA note on this answer: 27 is half of it.",
     "\\boxed{54}\n**Final Answer:** The 6 by 9 garden covers 54 square feet.",
@@ -360,6 +365,12 @@ RIGHT = [
     "[Analysis]\nSix rows of nine.\n\\boxed{54}",
 ]
 WRONG = [
+    "Answer: 45\nor\nAnswer: 54",
+    "Answer: 54. Or maybe 45.",
+    "Answer: 45 or \\boxed{54}",
+    "\\boxed{45}. Alternatively, the answer is 54.",
+    "\\boxed{45} | \\boxed{54}",
+    "\\boxed{45}; failing that, \\boxed{54}",
     "\\boxed{54}\nAnswer: The area is 60.",
     "\\boxed{54}\nAnswer: It is 60, not 54.",
     "\\boxed{54}\nAnswer: It is 54 or 60.",
