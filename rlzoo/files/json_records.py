@@ -8,7 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo.errors import UserError
-from rlzoo.files.text import MAX_NESTING, OnBadRow, lines, open_text, refuse, require_shallow, too_deep, whole_text
+from rlzoo.files.text import (
+    MAX_NESTING,
+    MAX_ROWS,
+    OnBadRow,
+    lines,
+    open_text,
+    refuse,
+    require_shallow,
+    too_deep,
+    too_many_rows,
+    whole_text,
+)
 
 _FIRST_VALUE = re.compile(r'^[ \t]*(?=\{\s*(["}]|$)|\[\s*([\[{\]]|$))', re.MULTILINE)
 _ROW_A_LINE = re.compile(r"\{.*\}[ \t]*\n\s*\{")
@@ -42,9 +53,14 @@ def records(
     first = title.count("\n") + 1
     if _ROW_A_LINE.match(rest):
         for line, text in islice(enumerate(lines(path, exact=True), 1), first - 1, None):
-            yield from _values(path, line, text, decoder, on_bad)
+            if line > MAX_ROWS:
+                raise too_many_rows(path)
+            yield from _values(path, line, text, decoder, on_bad) if text != "\n" else ()
         return
-    values = _values(path, first, whole_text(path)[len(title) :], decoder, refuse)
+    text = whole_text(path)[len(title) :]
+    if text.count("[") + text.count("{") > MAX_ROWS:
+        raise UserError(f"{path} has more lists and objects than the limit of {MAX_ROWS:,}. Save it as JSON Lines.")
+    values = _values(path, first, text, decoder, refuse)
     head = list(islice(values, 2))
     if len(head) == 1 and rest.startswith("{"):
         lists = [each for key, each in head[0][1].items() if holds_records(key) and isinstance(each, list)]

@@ -7,11 +7,12 @@ import reprlib
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from rlzoo.config.task import TaskSettings
 from rlzoo.errors import UserError
-from rlzoo.files.text import plain_name
+from rlzoo.files.text import MAX_LINE_CHARACTERS, plain_name
 from rlzoo.tasks.gold import canonical, gold_answer, stated_answer
 
 Messages = tuple[tuple[str, str], ...]
@@ -42,8 +43,11 @@ def column_names(settings: TaskSettings) -> tuple[tuple[str, ...], tuple[str, ..
     return (question,) if question else QUESTION_KEYS, {"auto": ANSWER_KEYS, "none": ()}.get(answer, (answer,))
 
 
+_plain = lru_cache(maxsize=1024)(plain_name)
+
+
 def by_plain_name(row: Row) -> dict[str, Any]:
-    return {plain_name(key): value for key, value in row.items()}
+    return {_plain(key): value for key, value in row.items()}
 
 
 class Columns:
@@ -82,6 +86,8 @@ class Columns:
         turns = [by_plain_name(turn) for turn in turns if isinstance(turn, Mapping)] if isinstance(turns, list) else []
         if not turns or not all(isinstance(turn.get("content"), str) for turn in turns):
             raise UserError("the question must be text, or a list of messages with a role and content.")
+        if any(len(turn["content"]) > MAX_LINE_CHARACTERS for turn in turns):
+            raise UserError(f"the question is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
         if len(turns) > 1 and turns[-1].get("role") == "assistant":
             turns.pop()  # a worked solution, which would give the answer away
         if turns[-1].get("role") == "system" or turns[-1]["content"].strip().lower() in ("", "nan", "total", "totals"):

@@ -2,7 +2,6 @@
 
 import re
 import reprlib
-from functools import lru_cache
 
 from rlzoo.errors import UserError
 from rlzoo.tasks.final_answer import final_answer, normalise, plain_number
@@ -18,6 +17,7 @@ UNESCAPED_ADVICE = (
 )
 
 _LONGEST = 2**20
+_INTEGER = re.compile(r"-?[0-9]{1,100}")  # most answers, which need none of the slower checks
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _PLACEHOLDER = re.compile(r"(?i:-?nan|#?n/a|n\.a\.|null|<na>|tbd|todo|#[a-z/0]+[!?])|NA|NaT|None|[-\u2013\u2014?#]+")
 _ACCOUNTING = re.compile(r"\d[\d,.]*-")
@@ -28,18 +28,15 @@ _WORD = re.compile(r"(?<![\\\w])(?!(?:or|and|sin|cos|tan|log|ln|sqrt|pi|mod)\b)[
 
 def stated_answer(text: str) -> str | None:
     """The answer that a worked solution ends in, as GSM8K's and MATH's do."""
-    last = _LAST_LINE.search(text.strip())
+    last = _LAST_LINE.search(text.strip().rpartition("\n")[2][-1000:])
     return final_answer(last[1]) or last[1].strip() if last else final_answer(text)
 
 
-def gold_answer(text: str, is_solution: bool = False) -> str:
-    if len(text) > _LONGEST:
+def gold_answer(cell: str, is_solution: bool = False) -> str:
+    if _INTEGER.fullmatch(cell):
+        return cell
+    if len(cell) > _LONGEST:
         raise UserError(f"the answer is over the limit of {_LONGEST:,} characters.")
-    # Some sets repeat each row a hundred times.
-    return _cached(text, is_solution) if len(text) < 100 else _gold_answer(text, is_solution)
-
-
-def _gold_answer(cell: str, is_solution: bool) -> str:
     text, shown = cell.strip(), reprlib.repr(cell)
     stated = stated_answer(text)
     if UNESCAPED.search(stated or cell):
@@ -61,18 +58,17 @@ def _gold_answer(cell: str, is_solution: bool) -> str:
     return stated or text
 
 
-_cached = lru_cache(maxsize=2**16)(_gold_answer)
-
-
 def _is_worked(text: str, is_solution: bool) -> bool:
     words = len(_WORD.findall(re.sub(r"\\(?:text|mathrm|mbox|begin|end)\s*\{[^{}]*\}", "", text)))
     if not is_solution:
         return words >= 6 and bool(re.search(r"[.!]\s+[A-Z]|\n|。.", text))
-    sums = re.match(r"[\d\s$().]+[-+*/\xd7][-+*/\xd7\d\s().]+=", text)
+    sums = re.match(r"[\d\s$().]++[-+*/\xd7][-+*/\xd7\d\s().]++=", text)
     return bool(sums or (words and (words > 1 or " " in text) and plain_number(normalise(text)) is None))
 
 
 def canonical(answer: str) -> object:
     """Equal for two spellings of one answer."""
+    if _INTEGER.fullmatch(answer):
+        return int(answer)
     text = normalise(answer)
     return text if (number := plain_number(text)) is None else number
