@@ -96,7 +96,7 @@ class Grader:
         return [judgement.grade for judgement in self.explain_all(responses, golds, truncated)]
 
     def explain(self, response: str, gold: str | int | float, truncated: bool = False) -> Judgement:
-        wanted = gold_answer(gold)
+        wanted = _wanted(gold)
         answer, why_none = find_answer(response, truncated)
         if answer and len(answer) > _LONGEST_ANSWER:
             return Judgement(Grade.WRONG, answer, f"the answer is over {_LONGEST_ANSWER:,} characters")
@@ -122,7 +122,7 @@ class Grader:
             worker.close()
 
 
-def gold_answer(gold: str | int | float) -> str:
+def _wanted(gold: str | int | float) -> str:
     """The gold itself, or its final answer if it is a worked solution."""
     wanted = "" if gold is None else final_answer(str(gold)) or str(gold)
     if not tidy(wanted):
