@@ -20,7 +20,7 @@ LIMITS = {
     "accuracy": (math.inf, 1.5),
 }
 PERSISTENCE, STANDARD_ERRORS = 3, 1.5
-SIGNED_FALL, SIGNED_STANDARD_ERRORS = 0.15, 5.0
+SIGNED_FALL, SIGNED_STANDARD_ERRORS = 0.1, 3.0
 _SMALLEST = {"mismatch": NEGLIGIBLE_MISMATCH, "reward": 0.05, "accuracy": 0.05}
 
 
@@ -95,7 +95,9 @@ class _Watch:
         """A reward with a sign is measured from its lowest value, which mere noise sets, so a ratio is not enough."""
         noise = fmean(abs(later - earlier) for earlier, later in pairwise(self._values[-101:]))
         fall = self._best - median(self._values[-span:])
-        return fall > max(SIGNED_FALL, SIGNED_STANDARD_ERRORS * noise / math.sqrt(span))
+        # On a scale from -1, the limit is a third of the way down. No more is asked of a reward above 0.
+        smallest = max(SIGNED_FALL, (min(self._best, 0) + 1) * (1 - 1 / LIMITS[self.signal][1]))
+        return fall > smallest + SIGNED_STANDARD_ERRORS * noise / math.sqrt(span)
 
 
 class Detector:

@@ -75,6 +75,13 @@ def test_runs_are_told_apart_by_algorithm_and_seed():
     }
 
 
+def test_runs_under_an_unknown_key_are_not_averaged_in_silence():
+    frame = pd.DataFrame([(a, s, reward(s)) for s in range(20) for a in "xy"], columns=["who", "step", "reward"])
+    assert "--column run=KEY" in diagnose(frame)[0]["notes"][0]
+    frame.loc[0, "who"] = "X"
+    assert [run["points"] for run in diagnose(frame, {"run": "who"})] == [{"reward": 20}] * 2
+
+
 def bar(step, total, title=""):
     return f"\r{title}{100 * step // total:3}%|##| {step}/{total} [00:01<00:09, 2it/s]"
 

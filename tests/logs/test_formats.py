@@ -146,7 +146,7 @@ def test_an_unknown_format_lists_its_keys_and_the_line_that_reads_it(content, cl
         ("step;reward\n1;1,125\n2;2,250\n", "could mark decimals or thousands"),
         ("step,reward\n" + "1,0,5\n" * 9, "more cells than the header"),
         ('step,reward\n1,0.1\n2,"0.1\n3,0.2\n', "quotes do not pair up"),
-        ("", "No key in it has a number"),
+        ("", "holds no named numbers"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(content, message, tmp_path):

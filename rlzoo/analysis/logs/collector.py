@@ -163,6 +163,11 @@ class Collector:
             notes.append(f"The records have no step. Steps are inferred: record n is step {rule}.")
         if self._other_ranks or (copies > 1 and not points[lead].is_numbered):
             notes.append("Several ranks print each step, and one of them is read.")
+        if points[lead].is_numbered and (np.diff(points[lead].step) == 0).sum() > 0.4 * len(points[lead]):
+            notes.append(
+                "A step has several records, and their mean is read. If they are different runs, say which key names "
+                "the run, as in --column run=KEY."
+            )
         if (stride := max(column.stride for column in columns.values())) > 1:
             notes.append(f"The log is long, so each point is the mean of up to {stride} records.")
         runs, found = timeline.runs(points, lead, (first, gap), copies), []
@@ -183,7 +188,7 @@ class Collector:
 
     def history(self) -> History:
         """The latest run."""
-        return (self.histories() or [History(self.name, {})])[-1]
+        return found[-1] if (found := self.histories()) else History(self.name, {})
 
     def _spacing(self, points: Mapping[str, Points], lead: Points, copies: int) -> tuple[int, int]:
         if self.steps_per_record:

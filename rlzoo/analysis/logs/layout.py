@@ -64,7 +64,8 @@ class Layout:
             for column in self.names
             if (text := str(row[column]).strip()) not in ("", "nan", "None")
         }
-        source.add(own, names)
+        if not any(text.lower() in ("total", "totals", "grand total") for text in names.values()):
+            source.add(own, names)
         for run, columns in self.runs.items():
             if run:
                 source.chart(run).add({key: numbers[i] for key, i in columns.items() if i in numbers} | steps)

@@ -101,7 +101,7 @@ NAMES = {
         "step": "global_steps? (rollout/|eval[_/]|training_)?step _step steps|iter|iteration|update rollout(_id)?",
         "epoch": "epoch",
         "rank": "(local_|global_)?rank",
-        "run": "run(_name|_id)?|exp(eriment)?(_name)?|algo(rithm)?|method|variant",
+        "run": "run(_name|_id)?|exp(eriment)?(_name)?|algo(rithm)?|method|variant|model|config|arm|condition|trial",
         "split": "split|phase|mode|stage",
         "reward": " ".join(
             f"(rollout/|critic/|train_)?{_mean_of(name)}" for name in ("rewards?", "(total|episode)_reward", "score")

@@ -51,6 +51,8 @@ def histories_of(found: Iterable[History | Source], log_every: int | None, patie
                 runs += [(collector, each) for each in collector.histories(patience)]
             except UserError as error:
                 raise UserError(f"{error} {source.listing()}") from None
+        if not source.found:
+            raise UserError(f"{source.name} holds no named numbers. Is it the trainer's log, and has it logged a step?")
         if not any(each.non_finite_step is not None or any(each[s] for s in _JUDGED) for _, each in runs):
             raise UserError(
                 f"{source.name} has no reward, accuracy, entropy or mismatch under a name that rlzoo knows. "

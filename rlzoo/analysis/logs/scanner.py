@@ -20,14 +20,15 @@ _NUMBER = (
 )
 _WORD = r"(?!(?i:nan|inf)\b|(?:INFO|SUCCESS|DEBUG|WARNING) )[^\W\d][\w/.@-]*+(?:\([\w/.-]{1,20}\))?+"
 _BARE = re.compile(
-    rf"(?<![\w/.@=-])({_WORD}(?: {_WORD}){{0,3}})(?:[ \t]*+[:=|│┃][ \t]*+|[ \t]++)(?:#|\[(?=\d+[/\]]))?"
+    rf"(?<![\w/.@=-])({_WORD}(?: {_WORD}){{0,3}}+)(?:[ \t]*+[:=|│┃][ \t]*+|[ \t]++)(?:#|\[(?=\d+[/\]]))?"
     rf"(?:{_WRAPPER}(?=[^)]{{1,80}}\)))?['\"]?{_NUMBER}(?![\w.{{]|[:-]\d)"
 )
+_ANY_NUMBER = re.compile(r"\d|nan|inf|NaN|Inf|NAN|INF")
 _STRING = r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')"""
 _KEY = r"""['"]([^'"{}]{1,200})['"]\s*:"""
 _QUOTED = re.compile(
     rf"""{_KEY}\s*+(?:{_WRAPPER}?['"]?\s*{_NUMBER}['"]?(?=\s*+([,}})\]]|$))|([{{\[])|({_STRING})(?=\s*+(?:[,}}]|$)))?"""
-    rf"""|([{{}}\[\]])|(?<![\w'"]){_STRING}(?=\s*+(?:[,\]]|$))"""
+    rf"""|([{{}}\[\]])|(?<![\w'"\\]){_STRING}(?=\s*+(?:[,\]]|$))"""
 )
 _DICT_START = re.compile(rf"""\{{\s*(?:['"]|$)|{_KEY}""")
 _LIST_ITEM = re.compile(rf"[\s\[\]{{}},]*+(?:(?:{_NUMBER}|{_STRING}|true|false|null|True|False|None)[\s\[\]{{}},]*+)?")
@@ -130,8 +131,8 @@ class Scanner:
                 is_prose = " " in heading[1] or heading[1][0].isupper()
                 self._headings.append((indent, path + heading[1] + (": " if is_prose else "/")))
             return
-        pairs = _BARE.findall(line)
-        if pairs and text.endswith(pairs[-1][1]) and self._is_cut(*pairs[-1], line_is_whole):
+        pairs = _BARE.findall(line) if _ANY_NUMBER.search(line) else []
+        if pairs and text.endswith(pairs[-1][1]) and self._is_cut(pairs[-1][0], pairs[-1][1], line_is_whole):
             pairs.pop()
         if first := next((key for key, _ in pairs if self._keys.is_measured(path + key)), None):
             aside = _aside(line[: line.find(first)])

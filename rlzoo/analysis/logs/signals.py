@@ -54,7 +54,7 @@ def _series(steps: Floats, values: Floats) -> Series:
     """The mean of the finite values at each step."""
     finite = np.isfinite(values)
     distinct, index = np.unique(steps[finite], return_inverse=True)
-    return Series(distinct, np.bincount(index, values[finite] / np.bincount(index)[index]))
+    return Series(distinct, np.bincount(index, values[finite] / np.bincount(index)[index]).astype(float))
 
 
 def _mismatch(key: str, series: Mapping[str, Series]) -> tuple[str, str, Series]:

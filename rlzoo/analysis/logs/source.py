@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 
@@ -27,6 +28,7 @@ class Source:
         self._charted = {} if charted is None else charted
         self._charts: dict[str, Collector] = {}
         self._named: dict[str, Collector] = {}
+        self._spellings: dict[str, str] = {}
         self._latest = ""
 
     def chart(self, run: str) -> Collector:
@@ -47,7 +49,8 @@ class Source:
             places = self.keys.places
             if any("split" in places(key) and re.match("(?i)eval|val|test", text) for key, text in names.items()):
                 values = {f"eval/{key}" if self.keys.is_measured(key) else key: v for key, v in values.items()}
-            self._latest = " ".join(v for key, v in names.items() if v and "split" not in places(key)) or self._latest
+            if label := " ".join(text for key, text in names.items() if text and "split" not in places(key)):
+                self._latest = self._spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
         if self._latest not in self._named:
             if len(self._named) == MAX_RUNS:
                 raise UserError(
@@ -73,7 +76,7 @@ class Source:
         """The keys that have numbers, the most frequent first."""
         shown = [key for key, _ in self.found.most_common(_MOST_KEYS_SHOWN)]
         more = f", and {len(self.found) - len(shown)} more" if len(self.found) > len(shown) else ""
-        return f"Its keys with numbers are: {', '.join(shown)}{more}." if shown else "No key in it has a number."
+        return f"Its keys with numbers are: {', '.join(shown)}{more}." if shown else ""
 
     def suggestion(self) -> str:
         """The --column line that would read it, if the keys mean what they seem to."""

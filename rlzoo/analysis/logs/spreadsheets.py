@@ -30,7 +30,10 @@ class Table:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line[:100_000].strip(" \r\n")], delimiter=separator, skipinitialspace=True), [])
+    try:
+        cells = next(csv.reader([line.strip(" \r\n")], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # too long a cell for a header
+        return []
     return [cell.strip() for cell in cells]
 
 
@@ -39,6 +42,8 @@ def table_in(head: Sequence[str], path: Path, keys: Keys) -> Table | None:
     filled = [(number, line) for number, line in enumerate(head, 1) if line.strip(" \t\r\n,;")]
     unknown = None
     for index, (number, line) in enumerate(filled):
+        if line.lstrip().startswith(("{", "[{")):
+            continue
         for separator in [*sorted(",;\t|", key=lambda each: -len(_split(line, each))), " "]:
             header = _split(line, separator)
             names = [name for cell in header if (name := cell.rpartition(" - ")[2])]
@@ -127,7 +132,7 @@ class TableReader:
             layout.keep_names_of_runs(frame)
         numeric = layout.numbers + ([] if layout.value is None else [layout.value])
         self._cells.settle_mark(frame[numeric].to_numpy().ravel(), str(table.path))
-        columns = list(frame.columns)
+        columns = list(map(int, frame.columns))
         for line, cells in enumerate(frame.to_numpy().tolist(), self._line + 1):
             self._add(dict(zip(columns, cells, strict=True)), line)
         self._line += len(chunk)

@@ -86,11 +86,13 @@ def _oldest_first(columns: Mapping[str, Points], lead_key: str) -> Mapping[str, 
 
 def _across_epochs(points: Points) -> Points:
     """A step that starts again as the epoch goes up is counted on."""
+    if np.isnan(points.epoch).all():
+        return points
     step = points.step.copy()
     for index in np.flatnonzero(np.diff(points.step) < 0) + 1:
         if points.epoch[index] > points.epoch[index - 1] and points.step[index] <= points.step[:index].min():
             step[index:] = points.step[index:] + step[index - 1] + (points.step[index] == 0)
-        elif points.epoch[index] < points.epoch[index - 1] or np.isnan(points.epoch[index]):
+        elif points.epoch[index] < points.epoch[index - 1]:
             earlier = np.flatnonzero(points.epoch[:index] == points.epoch[index])
             step[index:] = points.step[index:] + (step[earlier[0]] - points.step[earlier[0]] if len(earlier) else 0)
     return replace(points, step=step)
@@ -106,7 +108,7 @@ def _counted(points: Points, spacing: tuple[float, float], copies: int) -> Point
     for index in np.flatnonzero(np.diff(points.epoch) < 0) + 1:
         before = number[start:index][points.epoch[start:index] < points.epoch[index]]
         number[index:] += (before[-1] if len(before) else 0) + 1 - number[index]
-        start = start if len(before) else index
+        start = start if len(before) else int(index)
     return replace(points, step=spacing[0] + (number - 1) * spacing[1])
 
 
