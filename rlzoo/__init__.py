@@ -8,6 +8,14 @@ from rlzoo.errors import UserError as UserError
 from rlzoo.moved import MOVED, Finder
 
 if TYPE_CHECKING:
+    from rlzoo.analysis.logs.diagnosing import diagnose as diagnose
+    from rlzoo.analysis.results import Results as Results
+    from rlzoo.analysis.results import load_results as load_results
+    from rlzoo.analysis.results import published as published
+    from rlzoo.api.benchmark import run_benchmark as run_benchmark
+    from rlzoo.api.sweeping import sweep as sweep
+    from rlzoo.api.training import Run as Run
+    from rlzoo.api.training import train as train
     from rlzoo.objective.advantages import Advantage as Advantage
     from rlzoo.objective.aggregation import Aggregation as Aggregation
     from rlzoo.objective.algorithm import Algorithm as Algorithm
@@ -32,6 +40,11 @@ __version__ = "0.2.0"
 sys.meta_path.insert(0, Finder())
 
 _EXPORTS = {
+    "analysis.logs.diagnosing": ["diagnose"],
+    "analysis.results": ["Results", "load_results", "published"],
+    "api.benchmark": ["run_benchmark"],
+    "api.sweeping": ["sweep"],
+    "api.training": ["Run", "train"],
     "objective.advantages": ["Advantage"],
     "objective.aggregation": ["Aggregation"],
     "objective.algorithm": ["Algorithm", "Loss"],

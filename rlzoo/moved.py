@@ -25,6 +25,7 @@ MOVED = {
     "claims.figures": "report.claim_figures",
     "claims.report": "report.claims",
     "claims.verdicts": "bench.claims.effects",
+    "cli.running": "api.running",
     "engine.cluster_settings": "config.cluster",
     "engine.rollout": "models.rollout",
     "engine.settings": "config.run",

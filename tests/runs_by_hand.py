@@ -44,3 +44,30 @@ def stored_run(name, seed, track="quantized", status="finished", steps=100, weig
 
 def five(name, **changes):
     return [stored_run(name, seed, **changes) for seed in range(5)]
+
+
+LADDER = load_suite("ladder")
+RUNGS = [rung for rungs in LADDER.axes.values() for rung in rungs]
+
+
+def on_ladder(
+    name, accuracy, spread=0.02, tracks=RUNGS, lower=None, rise=1.0, entropy=1.0, control=False, suite=LADDER
+):
+    """Three seeds that end at `accuracy`, or on the rungs in `lower` at the three values given there."""
+    runs, noise = [], np.random.default_rng(sum(name.encode()))
+    for track in tracks:
+        for seed, end in enumerate((lower or {}).get(track, noise.normal(accuracy, spread, 3)), 1):
+            settings = suite.run_settings(track, seed)
+            time = np.arange(1, settings.steps + 1) / settings.steps
+            level = 0.46 + (end - 0.46) * np.minimum(1, 2 * time)
+            mismatch = 0.1 * (1 + RUNGS.index(track) % 3) * rise**time
+            columns = zip(level, mismatch, np.broadcast_to(entropy, time.shape), strict=True)
+            metrics = [
+                {"step": step, "reward": a, "accuracy": a, "mismatch": m, "entropy": float(e), "length": 16.0}
+                for step, (a, m, e) in enumerate(columns, 1)
+            ]
+            metrics[0]["start_accuracy"] = 0.46
+            algorithm = AlgorithmRecord(name=name, settings={}, parts=(name,), control=control)
+            changed = {"algorithm": algorithm, "suite": suite.record(), "track": track, "settings": settings}
+            runs.append(StoredRun(stored_run(name, seed, steps=1).record.model_copy(update=changed), metrics))
+    return runs

@@ -41,13 +41,16 @@ class RunScores:
     def holds(self, references: References) -> bool:
         return self.collapse is None and self.gain(references) >= HELD_SHARE
 
-    def combined(self, references: References, updates: int = 100) -> float:
-        """The three scores as one, on 0 to 1. `updates` is how many the run was to make."""
+    def calm(self, references: References, updates: int) -> float:
+        """Growth, on 0 to 1. `updates` is how many the run was to make."""
         by_gain = references.combine == "gain"
         worst = 100 * math.log(references.rise_worst) / updates if by_gain else references.growth_worst
-        calm = float(self.collapse is None) if self.growth is None else 1 - self.growth / worst
-        stability = float(np.clip([calm, self.entropy_stability or 0], 0, 1).sum())
-        return self.gain(references) * stability / 2 if by_gain else (self.gain(references) + stability) / 3
+        return float(self.collapse is None) if self.growth is None else float(np.clip(1 - self.growth / worst, 0, 1))
+
+    def combined(self, references: References, updates: int = 100) -> float:
+        """The three scores as one, on 0 to 1."""
+        gain, stability = self.gain(references), self.calm(references, updates) + (self.entropy_stability or 0)
+        return gain * stability / 2 if references.combine == "gain" else (gain + stability) / 3
 
 
 def score_run(history: History) -> RunScores:

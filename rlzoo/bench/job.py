@@ -42,6 +42,8 @@ class Job:
     """Keep the checkpoint of every so many steps."""
     fork: Checkpoint | None = None
     """The checkpoint of another run to go on from."""
+    tag: str = ""
+    """Tells it from like jobs of another suite in the live display."""
 
     @property
     def steps(self) -> int:
@@ -49,7 +51,7 @@ class Job:
 
     @property
     def label(self) -> str:
-        return f"{self.algorithm.name} {self.track} seed {self.seed}"
+        return f"{self.algorithm.name} {self.track} seed {self.seed} {self.tag}".strip()
 
 
 def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Task, Path]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from rlzoo.analysis.early_warning import LIMITS
@@ -116,7 +117,7 @@ def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable
             connection, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, len(processes) > 0))
             processes.append(process)
-            process.start()
+            _start(process)
             theirs.close()
         busy[connection] = (process, waiting.popleft())
         connection.send(busy[connection][1])
@@ -151,6 +152,15 @@ def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable
     finally:
         _stop(processes, [process for process, _ in busy.values()])
     return failures
+
+
+def _start(process: Any) -> None:
+    """A spawned process would first run the caller's script again, which few scripts guard against."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        process.start()
+    finally:
+        sys.modules["__main__"] = script
 
 
 def _doomed(failure: Failure, waiting: Iterable[Job]) -> list[Job]:

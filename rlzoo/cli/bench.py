@@ -1,15 +1,18 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from rlzoo.cli.common import Outcome, SuiteOptions, require_at_least, require_distinct, tell
-from rlzoo.cli.leaderboard import rank_and_write
+from rlzoo.cli.common import Outcome, SuiteOptions
+from rlzoo.cli.leaderboard import ranked
 
 
 @dataclass(frozen=True)
 class Options(SuiteOptions):
-    """Run algorithms x tracks x seeds on all cores, then rank every run in the folder. It resumes too."""
+    """Run algorithms x tracks x seeds on all cores, then rank every run in the folder. It resumes too.
+
+    Example: rlzoo bench mine.py --suite ladder --out runs/mine
+    """
 
     algorithms: Positional[tuple[str, ...]] = ()
     """By default, the suite's."""
@@ -30,32 +33,13 @@ class Options(SuiteOptions):
 
 
 def run(options: Options) -> Outcome:
-    require_at_least(1, workers=options.workers, keep_every=options.keep_every)
-    require_at_least(0, seeds=min(options.seeds, default=0))
-    require_distinct(algorithms=options.algorithms, tracks=options.tracks, seeds=options.seeds)
-    suite = options.load_suite()
+    from rlzoo.api.benchmark import benchmark, require_sound
+
+    chosen = (options.algorithms, options.tracks, options.seeds)
     if options.dry_run:
         from rlzoo.cli.dry_run import dry_run
 
-        return dry_run(suite, options.algorithms, options.tracks, options.seeds)
-
-    from rlzoo.bench.runner import grid_of_jobs, loadable
-    from rlzoo.cli.running import explain, require_success, run_jobs
-    from rlzoo.files.writing import exclusive
-    from rlzoo.report.templates import require_ours
-
-    root = options.out or Path("runs") / Path(suite.name).name
-    specs, broken = loadable(options.algorithms)
-    tell(broken)
-    chosen = (specs, options.tracks, options.seeds)
-    jobs = grid_of_jobs(suite, *chosen, root, options.track_with, options.keep_models, options.keep_every)
-    require_ours(root / "README.md", root / "index.html")
-    with exclusive(root):
-        failures = run_jobs(jobs, root, options.workers, options.ray_address)
-        if len(failures) == len(jobs):
-            require_success(failures)
-        ranked = rank_and_write([root], root, among_published=True)
-    status, problem = explain(failures)
-    return Outcome(
-        ranked.result, ranked.show, status or 2 * bool(broken), "\n".join([*broken, *[problem][: bool(status)]])
-    )
+        require_sound(*chosen, options.workers)
+        return dry_run(options.load_suite(), *chosen)
+    done = benchmark(options, *chosen, options.out, options.workers, options.keep_models, options.keep_every)
+    return replace(ranked(done.results, done.folder), status=done.status, problem=done.problem)

@@ -1,15 +1,19 @@
 """What the commands share."""
 
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from rlzoo.api.choices import SuiteChoices, TaskChoices
+from rlzoo.api.choices import require_at_least as require_at_least
+from rlzoo.api.choices import require_distinct as require_distinct
+from rlzoo.api.choices import tell as tell
 from rlzoo.errors import UserError
-from rlzoo.files.text import printable
 
 if TYPE_CHECKING:
-    from rlzoo.config.suite import Suite
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -28,79 +32,43 @@ class CommonOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskOptions(CommonOptions):
-    question_column: str | None = None
-    """The problems' column that holds the question. By default, one with a usual name."""
-    answer_column: str | None = None
-    """Likewise for the gold answer. extra_info.answer reaches into a column. With --reward, it may be `none`."""
-    instruction: str | None = None
-    """Text to put after each question, or around {question}; or `none`. By default it asks for a boxed answer."""
-    skip_bad_rows: bool = False
-    """Count and leave out rows without a usable question and answer."""
-    reward: str | None = None
-    """A Python file whose reward(response, problem) gives a float. It replaces the grader in training."""
-    task: str | None = None
-    """Your own Gymnasium environment, in place of --data: FILE.py, FILE.py:Class, an id, or module:Id."""
-    template: str | None = None
-    """Options of the model's chat template, as key=value,... For Qwen3: enable_thinking=false"""
-
-    def task_changes(self) -> dict[str, str]:
-        """The task's settings that these flags change, as --set would take them."""
-        flags = {name: getattr(self, name) for name in ("question_column", "answer_column", "instruction", "reward")}
-        flags |= {"environment": self.task, "skip_bad_rows": "true" if self.skip_bad_rows else None}
-        for option in self.template.split(",") if self.template else ():
-            name, equals, value = option.partition("=")
-            if not equals:
-                raise UserError(f"Write --template as key=value,..., as in enable_thinking=false, not {option!r}.")
-            flags[f"template.{name.strip()}"] = value
-        return {name: value for name, value in flags.items() if value is not None}
+class TaskOptions(TaskChoices, CommonOptions):
+    """For a command that reads problems."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class SuiteOptions(TaskOptions):
-    suite: str | None = None
-    """A suite's name or TOML file. By default `quick`, or `pretrained` with --data, or with --task and --model."""
-    steps: int | None = None
-    """Rollout steps in a run."""
-    model: str | None = None
-    """A Hugging Face id or folder, in place of the suite's model."""
-    data: str | None = None
-    """Training problems: a file, a hub id, or dapo-math-17k, aime24, aime25 or gsm8k."""
-    test: str | None = None
-    """Test problems, likewise."""
-    set: tuple[str, ...] = ()
-    """Other changes to the suite, as in: --set rollout.prompts=4 engine.replay=r3"""
-    track_with: tuple[Literal["tensorboard", "wandb"], ...] = ()
-    """Mirror the metrics there too."""
-    ray_address: str | None = None
-    """Run on this Ray cluster: HOST:PORT, `auto`, or `local` to start one here."""
-
-    def load_suite(self) -> "Suite":
-        from rlzoo.config.suite import load_suite
-        from rlzoo.tasks.wordy import TASKS
-
-        flags = {"steps": self.steps, "model.source": self.model, "task.data": self.data, "task.test": self.test}
-        if self.task and (self.data or self.test):
-            raise UserError("An environment poses its own problems. Leave out either --task, or --data and --test.")
-        flags |= {f"task.{name}": value for name, value in self.task_changes().items()}
-        changes = [f"{key}={value}" for key, value in flags.items() if value is not None]
-        in_words = self.model not in (None, "start") if self.task else self.data not in (None, *TASKS)
-        default = "pretrained" if in_words else "quick"
-        return load_suite(self.suite or default, [*changes, *self.set])
+class SuiteOptions(SuiteChoices, CommonOptions):
+    """For a command that runs a suite."""
 
 
-def require_at_least(least: int, **values: int | None) -> None:
-    for name, value in values.items():
-        if value is not None and value < least:
-            raise UserError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
+@dataclass(frozen=True, kw_only=True)
+class PaperOptions(CommonOptions):
+    column: tuple[str, ...] = ()
+    """Keys of other trainers' logs that rlzoo does not know, as for diagnose."""
+    table: tuple[Path, ...] = ()
+    """Write the table too, as .csv or .tex."""
+    figure: tuple[Path, ...] = ()
+    """Write a figure too, as .pdf, .svg or .png."""
+
+    def columns(self) -> dict[str, str]:
+        return named_columns(self.column)
+
+    def require_kinds(self) -> None:
+        from rlzoo.report.paper import FIGURES, TABLES, require_kinds
+
+        require_kinds(self.table, TABLES, "--table")
+        require_kinds(self.figure, FIGURES, "--figure")
+
+    def save(self, table: "pd.DataFrame", draw: "Callable[[], Figure]") -> None:
+        from rlzoo.report.paper import save_figure, save_table
+
+        for path in self.table:
+            save_table(table, path)
+        for path in self.figure:
+            save_figure(draw(), path)
 
 
-def require_distinct(**lists: tuple[object, ...]) -> None:
-    for name, listed in lists.items():
-        if len(set(listed)) < len(listed):
-            raise UserError(f"One of the {name} is listed twice: {' '.join(map(str, listed))}.")
-
-
-def tell(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(printable(line), file=sys.stderr)
+def named_columns(listed: Sequence[str]) -> dict[str, str]:
+    if malformed := [each for each in listed if "=" not in each]:
+        raise UserError(f"Write --column as SIGNAL=KEY, as in reward=my_score, not {malformed[0]!r}.")
+    return {signal.strip().lower(): key for signal, _, key in (each.partition("=") for each in listed)}

@@ -1,23 +1,30 @@
-import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
-from rlzoo.cli.common import CommonOptions, Outcome
-from rlzoo.errors import UserError, unknown
+from rlzoo.cli.common import Outcome, PaperOptions, require_at_least
+from rlzoo.errors import UserError
 from rlzoo.files.text import printable
+
+if TYPE_CHECKING:
+    from rlzoo.analysis.results import Results
 
 _PUBLISHED = Path("leaderboard")
 
 
 @dataclass(frozen=True)
-class Options(CommonOptions):
-    """Score stored runs, and write leaderboard.json, README.md, index.html and plots."""
+class Options(PaperOptions):
+    """Rank stored runs or other trainers' logs, and write their tables and pages.
+
+    Example: rlzoo leaderboard runs/mine --table board.tex --figure board.pdf
+    """
 
     folders: Positional[tuple[str, ...]] = ()
-    """Folders to search for runs; by default leaderboard/. With --verify, a word that is no folder names an entry."""
+    """Folders of runs, results files, and logs as PATH or NAME=PATH. By default, the published results.
+    With --verify, a word that is no path names an entry."""
     out: Path | None = None
     """Where to write. By default, the first folder, or leaderboard/ with --publish."""
     publish: bool = False
@@ -30,47 +37,85 @@ class Options(CommonOptions):
     """With --verify, only these tracks."""
     seeds: tuple[int, ...] = ()
     """With --verify, only these seeds."""
+    sample: int | None = None
+    """With --verify, only this many of the entry's runs, drawn at random."""
 
 
 def run(options: Options) -> Outcome:
     if options.publish + options.check + options.verify > 1:
         raise UserError("Give only one of --publish, --check and --verify.")
-    if (options.tracks or options.seeds) and not options.verify:
-        raise UserError("--tracks and --seeds have no effect without --verify.")
-    entries = [word for word in options.folders if options.verify and not Path(word).is_dir()]
-    folders = [Path(word) for word in options.folders if word not in entries]
-    folders = folders or [_PUBLISHED if _PUBLISHED.is_dir() else Path("runs/quick")]
+    if (options.tracks or options.seeds or options.sample) and not options.verify:
+        raise UserError("--tracks, --seeds and --sample have no effect without --verify.")
+    if (options.table or options.figure) and (options.check or options.verify):
+        raise UserError("--check and --verify write nothing, so leave out --table and --figure.")
+    require_at_least(1, sample=options.sample)
+    options.require_kinds()
+    from rlzoo.analysis.advice import published_folder
+    from rlzoo.analysis.results import load_results
+
+    entries = [word for word in options.folders if options.verify and not Path(word).exists()]
+    named = [Path(word) for word in options.folders if word not in entries]
+    folders = named or [next(each for each in (_PUBLISHED, Path("runs/quick"), published_folder()) if each.is_dir())]
     if options.verify:
-        return _verify(folders, entries, options)
+        from rlzoo.cli.verifying import verify_entries
+
+        return verify_entries(folders, entries, options.tracks, options.seeds, options.sample)
     if options.check:
         return _check(folders, options.out or folders[0])
     if options.publish:
-        return _publish(folders, options.out or _PUBLISHED)
-    return rank_and_write(folders, options.out or (folders[0].parent if folders[0].is_file() else folders[0]))
+        out = options.out or _PUBLISHED
+        results = load_results(_publish(folders, out))
+    else:
+        results = load_results(folders, columns=options.columns())
+        own = folders[0].parent if folders[0].is_file() else folders[0]
+        installed = not named and folders[0] == published_folder()
+        out = options.out or (Path("runs/leaderboard") if installed or results.foreign else own)
+    _write(results, out)
+    if options.table or options.figure:
+        from rlzoo.report.paper import leaderboard_figure
+
+        table = results.leaderboard()
+        options.save(table, lambda: leaderboard_figure(table))
+    return ranked(results, out)
 
 
-def rank_and_write(folders: Sequence[Path], out: Path, among_published: bool = False) -> Outcome:
-    from rlzoo.analysis.ladder import as_json, ladders
-    from rlzoo.analysis.leaderboard import read_boards
-    from rlzoo.analysis.placement import with_published
-    from rlzoo.report.ladder_tables import print_ladder
+def _write(results: "Results", out: Path) -> None:
+    from rlzoo.files.writing import make_folder, to_json, write_text
     from rlzoo.report.pages import write_leaderboard
-    from rlzoo.report.terminal import print_boards
 
-    boards = with_published(read_boards(folders)) if among_published else read_boards(folders)
-    write_leaderboard(boards, out)
+    if results.boards:
+        write_leaderboard(results.boards, out)
+    if results.foreign:
+        make_folder(out)
+        write_text(out / "foreign.json", to_json(replace(results, boards=[]).as_dict(), indent=2) + "\n")
 
+
+def rank_and_write(folders: Sequence[Path], out: Path) -> Outcome:
+    from rlzoo.analysis.results import load_results
+
+    _write(results := load_results(folders), out)
+    return ranked(results, out)
+
+
+def ranked(results: "Results", out: Path) -> Outcome:
     def show() -> None:
-        for ladder in (found := ladders(boards)):
+        from rlzoo.analysis.ladder import ladders
+        from rlzoo.report.ladder_tables import print_foreign, print_ladder
+        from rlzoo.report.terminal import print_boards
+
+        for ladder in (found := ladders(results.boards)):
             print_ladder(ladder)
-        if not found:
-            print_boards(boards)
-        print(printable(f"\nThe pages and plots begin at {out / 'index.html'}."))
+        if results.boards and not found:
+            print_boards(results.boards)
+        if results.foreign:
+            print_foreign(results.leaderboard(track="foreign"))
+        first = out / ("index.html" if results.boards else "foreign.json")
+        print(printable(f"\nWritten: {first}" + ", with its pages and plots" * bool(results.boards)))
 
-    return Outcome(as_json(boards), show)
+    return Outcome(results.as_dict(), show)
 
 
-def _publish(folders: Sequence[Path], out: Path) -> Outcome:
+def _publish(folders: Sequence[Path], out: Path) -> Path:
     from rlzoo.bench.published import require_publishable
     from rlzoo.report.templates import require_ours
     from rlzoo.runs.results import find_runs, publish
@@ -79,7 +124,7 @@ def _publish(folders: Sequence[Path], out: Path) -> Outcome:
     require_publishable(runs)
     require_ours(out / "README.md", out / "index.html")
     publish(runs, out / "results")
-    return rank_and_write([out / "results"], out)
+    return out / "results"
 
 
 def _check(folders: Sequence[Path], out: Path) -> Outcome:
@@ -95,40 +140,3 @@ def _check(folders: Sequence[Path], out: Path) -> Outcome:
     verdict = "" if problems else "The pages match the results, and every algorithm behaves as it did.\n"
     result = {"stale_pages": stale, "changed_algorithms": changed}
     return Outcome(result, lambda: print(verdict, end=""), int(bool(problems)), "\n".join(problems))
-
-
-def _verify(folders: Sequence[Path], entries: Sequence[str], options: Options) -> Outcome:
-    from rlzoo.analysis.leaderboard import read_boards
-    from rlzoo.analysis.verification import verify
-    from rlzoo.bench.published import rerun_jobs
-    from rlzoo.cli.running import require_success, run_jobs
-    from rlzoo.report.terminal import print_table
-
-    rows = [(board, row) for board in read_boards(folders) for row in board.rows if row.runs]
-    for kind, wanted, known in (
-        ("entry", entries, {row.label for _, row in rows}),
-        ("track", options.tracks, {board.title for board, _ in rows}),
-    ):
-        if missing := [name for name in wanted if name not in known]:
-            raise unknown(kind, missing[0], known)
-    rows = [(board, row) for board, row in rows if board.title in (options.tracks or [board.title])]
-    chosen = [(board, row) for board, row in rows if row.label in (entries or [rows[0][1].label])]
-    if not chosen:
-        raise UserError(f"{', '.join(entries)} has no row on {', '.join(options.tracks)}.")
-    found = []
-    for board, row in chosen:
-        with tempfile.TemporaryDirectory() as scratch:
-            require_success(run_jobs(rerun_jobs(board, row, options.seeds, Path(scratch)), Path(scratch)))
-            found.append(verify(board.title, row, read_boards([Path(scratch)])[0].rows[0]))
-
-    def show() -> None:
-        def figures(scores: dict[str, float | None]) -> str:
-            return " / ".join("n/a" if value is None else f"{value:.3f}" for value in scores.values())
-
-        lines = [
-            (each.algorithm, each.track, each.verdict, figures(each.stored), figures(each.rerun)) for each in found
-        ]
-        print_table("Accuracy / entropy stability / growth", ("Entry", "Track", "Verdict", "Stored", "Rerun"), lines)
-
-    problems = [f"{each.algorithm} on {each.track}: {reason}" for each in found for reason in each.reasons]
-    return Outcome({"verified": list(map(asdict, found))}, show, int(bool(problems)), "\n".join(problems))

@@ -5,7 +5,10 @@ from rlzoo.cli.common import CommonOptions, Outcome
 
 @dataclass(frozen=True)
 class Options(CommonOptions):
-    """Show the algorithms, with their papers and settings, and the suites, with their tracks."""
+    """Show the algorithms, with their papers and settings, and the suites, with their tracks.
+
+    Example: rlzoo list --json
+    """
 
     markdown: bool = False
     """Print the algorithms as the page docs/algorithms.md."""

@@ -13,20 +13,22 @@ from rlzoo.errors import RunError, UserError, unknown
 
 COMMANDS = {
     "list": ("listing", "show the algorithms and the suites"),
-    "train": ("train", "run one algorithm once; the same command resumes it"),
     "bench": ("bench", "run algorithms x tracks x seeds, and rank them"),
-    "leaderboard": ("leaderboard", "score stored runs, and write their tables and pages"),
+    "leaderboard": ("leaderboard", "rank stored runs or logs, and write their tables and pages"),
+    "compare": ("compare", "set two entries head to head"),
+    "sweep": ("sweep", "run an algorithm over a grid of settings"),
+    "new": ("new", "write the file of a new algorithm"),
+    "check": ("check", "test an algorithm, and measure its gradient's bias"),
+    "train": ("train", "run one algorithm once, or resume, extend or fork a run"),
     "eval": ("evaluate", "measure a model's accuracy, with its interval"),
     "export": ("export", "write a kept checkpoint as a Hugging Face model"),
     "grade": ("grade", "audit the grader on your own responses"),
+    "diagnose": ("diagnose", "judge a run of any trainer from its log, or watch it"),
     "inspect": ("inspect", "show what each correction would do to your trainer's log-probs"),
     "preflight": ("preflight", "test whether this cluster can run a suite"),
-    "diagnose": ("diagnose", "judge a run of any trainer from its log"),
-    "new": ("new", "write the file of a new algorithm"),
-    "check": ("check", "test an algorithm, and measure its gradient's bias"),
     "reproduce": ("reproduce", "test the claims of arXiv 2602.01103, and draw its figures"),
     "study": ("study", "test the ranking, or answer an open question about it"),
-    "warmstart": ("warmstart", "remake the start checkpoint"),
+    "warmstart": ("warmstart", "remake a start checkpoint"),
 }
 
 
@@ -34,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name or a table's rule may be beyond the terminal's encoding
     words = list(sys.argv[1:] if arguments is None else arguments)
+    words = [words[1], "--help"] if len(words) == 2 and words[0] == "help" else words
     if not words or words[0] in ("-h", "--help", "help"):
         listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
         print(
@@ -69,6 +72,11 @@ def _run(name: str, flags: list[str]) -> int:
     from rlzoo.files.writing import to_json
 
     module = import_module(f"rlzoo.cli.{COMMANDS[name][0]}")
+    if {"-h", "--help"} & set(flags):
+        from rlzoo.cli.help import help_text
+
+        print(help_text(name, module.Options))
+        return 0
     command = tyro.cli(
         module.Options, args=_gathered(flags), prog=f"rlzoo {name}", config=(tyro.conf.FlagCreatePairsOff,)
     )
@@ -84,7 +92,7 @@ def _run(name: str, flags: list[str]) -> int:
 
 def _gathered(flags: list[str]) -> list[str]:
     """Lets `--set a=1 --set b=2` mean `--set a=1 b=2`, and ends such a list at its first word without `=`."""
-    lists: dict[str, list[str]] = {"--set": [], "--column": []}
+    lists: dict[str, list[str]] = {"--set": [], "--column": [], "--grid": []}
     rest, taking = [], None
     for word in flags:
         flag, _, attached = word.partition("=")

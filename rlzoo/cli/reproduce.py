@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Options(SuiteOptions):
-    """Test the claims of arXiv 2602.01103 on a suite, and draw its figures. It runs what is missing, and resumes."""
+    """Test the claims of arXiv 2602.01103 on a suite, and draw its figures. It runs what is missing, and resumes.
+
+    Example: rlzoo reproduce tis gspo --suite ladder --seeds 1 2 3
+    """
 
     claims: Positional[tuple[str, ...]] = ()
     """By default, all: tis, clipping, gspo, distortion, distortion-down, noise, hacking-signal, low-probability,
@@ -79,8 +82,8 @@ def _stored(options: Options, needed: list[str]) -> "Board":
 
 def _trained(options: Options, needed: list[str], out: Path) -> "Board":
     from rlzoo.analysis.leaderboard import read_boards
+    from rlzoo.api.running import require_success, run_jobs
     from rlzoo.bench.runner import grid_of_jobs
-    from rlzoo.cli.running import require_success, run_jobs
     from rlzoo.files.writing import exclusive
 
     suite = options.load_suite()

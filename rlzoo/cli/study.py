@@ -49,9 +49,9 @@ def run(options: Options) -> Outcome:
     require_at_least(0, seeds=min(options.seeds, default=0))
     require_distinct(seeds=options.seeds)
     from rlzoo.analysis.advice import published_folder
+    from rlzoo.api.running import require_success, run_jobs
     from rlzoo.bench.studies.catalogue import STUDIES, is_among, merged
     from rlzoo.bench.studies.study import Setting
-    from rlzoo.cli.running import require_success, run_jobs
     from rlzoo.files.writing import exclusive
     from rlzoo.report.findings import print_finding, write_finding
     from rlzoo.runs.results import compact, find_runs, publish

@@ -1,11 +1,10 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from rlzoo.cli.common import Outcome, SuiteOptions, require_at_least, tell
-from rlzoo.errors import UserError
+from rlzoo.cli.common import Outcome, SuiteOptions
 
 
 @dataclass(frozen=True)
@@ -32,45 +31,18 @@ class Options(SuiteOptions):
 
 
 def run(options: Options) -> Outcome:
-    require_at_least(0, seed=options.seed)
-    require_at_least(1, keep_every=options.keep_every)
-    import rlzoo
     from rlzoo.analysis.diagnosis import diagnose
-    from rlzoo.bench.forks import fork_defaults
-    from rlzoo.bench.job import Job
-    from rlzoo.bench.run import train
-    from rlzoo.bench.runner import folder_for
-    from rlzoo.report.progress import RunDisplay
-    from rlzoo.report.terminal import print_diagnosis
-    from rlzoo.runs.checkpoints import find_checkpoint
-    from rlzoo.runs.stored import read_record
+    from rlzoo.api.training import job_for, run_job
+    from rlzoo.report.diagnosis import print_diagnosis
 
-    fork, track, seed = None, None, 0
-    if options.fork:
-        if not options.out:
-            raise UserError("A fork needs a folder of its own. Name it with --out.")
-        fork = find_checkpoint(options.fork)
-        flagged = replace(options, suite=options.suite or read_record(fork.run).suite.source, set=()).load_suite()
-        changes = [*flagged.record().changes, *([f"steps={options.steps}"] if options.steps else []), *options.set]
-        suite, track, seed = fork_defaults(fork, options.suite, changes)
-    else:
-        suite = options.load_suite()
-    track, seed = options.track or track or next(iter(suite.tracks)), seed if options.seed is None else options.seed
-    lag = suite.run_settings(track, seed).sampler.staleness
+    job = job_for(
+        options.algorithm, options, options.out, options.track, options.seed, options.keep_every, options.fork
+    )
     if options.dry_run:
         from rlzoo.cli.dry_run import dry_run
 
-        return dry_run(suite, [options.algorithm], [track], [seed])
-    if options.ray_address and not suite.engine.on_cluster:
-        raise UserError("One embedded run has no use for --ray-address. `rlzoo bench` spreads many over a cluster.")
-
-    algorithm = rlzoo.algorithm(options.algorithm)
-    folder = options.out or folder_for(Path("runs/train"), algorithm.name, track, seed)
-    job = Job(
-        algorithm, suite, track, seed, folder, options.track_with, True, options.ray_address, options.keep_every, fork
-    )
-    with RunDisplay(1, job.steps) as display:
-        stored = train(job, lambda metrics: display.step(algorithm.name, metrics, lag), tell, lambda why: tell([why]))
+        return dry_run(job.suite, [options.algorithm], [job.track], [job.seed])
+    stored, folder = run_job(job).stored, job.folder
     diagnosis, last = diagnose(stored.history(str(folder))), stored.metrics[-1]
 
     def show() -> None:

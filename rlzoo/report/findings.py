@@ -10,7 +10,7 @@ from rlzoo.report.plots import literal, panels, save_png
 from rlzoo.report.terminal import console, print_table
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. The markers differ too.
-_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9"), "os^Dv"
+COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9"), "os^Dv"
 
 
 def finding_figure(finding: Finding) -> Figure:
@@ -18,9 +18,9 @@ def finding_figure(finding: Finding) -> Figure:
     for panel, drawn in zip(finding.panels, axes, strict=True):
         drawn.set(title=literal(panel.title), xlabel=panel.x_label, ylabel=panel.y_label)
         for index, line in enumerate(panel.lines):
-            colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
+            colour, marker = COLOURS[index % len(COLOURS)], _MARKERS[index % len(_MARKERS)]
             if panel.points_only:
-                drawn.plot(line.x, line.y, "o", color=_COLOURS[0])
+                drawn.plot(line.x, line.y, "o", color=COLOURS[0])
                 drawn.annotate(literal(line.label), (line.x[0], line.y[0]), (4, 3), textcoords="offset points", size=7)
             else:
                 drawn.plot(line.x, line.y, color=colour, marker=marker, markersize=4, label=literal(line.label))

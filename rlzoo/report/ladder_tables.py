@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import pandas as pd
+
 from rlzoo.analysis.intervals import Estimate
 from rlzoo.analysis.ladder import Ladder, Standing
 from rlzoo.analysis.leaderboard import Row
 from rlzoo.analysis.placement import published_rows
-from rlzoo.report.terminal import console, print_table
+from rlzoo.report.terminal import console, print_frame, print_table
 
 _HOW_TO_READ = (
     "A score is the share of the attainable accuracy gained, lowered by growing mismatch and unstable entropy. "
@@ -70,3 +72,12 @@ def print_ladder(ladder: Ladder) -> None:
     if ladder.rungs:
         _print_order(ladder)
     console().print(_HOW_TO_READ, style="dim")
+
+
+def print_foreign(table: pd.DataFrame) -> None:
+    print_frame("Other trainers' runs", table.drop(columns=["track", "control", "unranked_because"]))
+    console().print(
+        "They are scored by the ladder's rules, from each run's own start, on the signals that all of them logged, and "
+        "on reward where some lack accuracy. They are never ranked among rlzoo's own.",
+        style="dim",
+    )

@@ -1,6 +1,7 @@
 """Tables for the terminal. Users' text goes in as `Text`, so rich never reads it as markup."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -11,6 +12,9 @@ from rlzoo.analysis.diagnosis import Diagnosis
 from rlzoo.analysis.leaderboard import Board
 from rlzoo.files.text import printable
 from rlzoo.report.cells import HOW_TO_READ, caption, cells
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def console() -> Console:
@@ -25,6 +29,20 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console().print(table)
+
+
+def print_frame(title: str, table: "pd.DataFrame") -> None:
+    """The columns NAME_low and NAME_high go into brackets after NAME."""
+    from rlzoo.report.paper import cell
+
+    def shown(row: dict[Any, Any], name: str) -> str:
+        low, high = (cell(row.get(f"{name}_{side}")) for side in ("low", "high"))
+        return cell(row[name]) + (f" [{low}, {high}]" if low else "")
+
+    names = [
+        name for name in table.columns if name.rpartition("_")[0] not in table or not name.endswith(("_low", "_high"))
+    ]
+    print_table(title, names, ([shown(row, name) for name in names] for row in table.to_dict("records")))
 
 
 def print_boards(boards: Sequence[Board]) -> None:

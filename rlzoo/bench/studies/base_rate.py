@@ -29,7 +29,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     accuracy, best = max(zip(table["mean"], rates, strict=True))
     edge = " That is an end of the grid, so a better one may lie beyond." if best in (rates[0], rates[-1]) else ""
     return {
-        "method": f"The final accuracy of {', '.join(ALGORITHMS)} on the exact track, on seeds that the board never uses.",
+        "method": f"The final accuracy of {', '.join(ALGORITHMS)} on `exact`, with seeds that the board never uses.",
         "conclusion": f"{best:g} gives the best mean accuracy, {accuracy:.3f}.{edge} The suite uses {used:g}.",
         "met": best == used and not edge,
         "tables": [

@@ -45,7 +45,7 @@ def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
     rows = [[name, f"{bias:.3f}", str(count), f"{score:.2f}"] for bias, count, score, name in sorted(found)]
     lines = [Line(label=name, x=[round(bias, 4)], y=[round(score, 4)]) for bias, _held, score, name in found]
     return {
-        "method": f"Bias is how far mismatch of {MISMATCH} moves an entry's expected gradient on the audit's toy policy, "
+        "method": f"Bias is how far mismatch of {MISMATCH} moves an entry's expected gradient on a toy policy, "
         f"relative to its size. It is set against the entry's published result on {AXIS}.",
         "conclusion": f"Of {len(found)} entries, the least biased third holds {fmean(held[:third]):.1f} rungs on "
         f"average, and the most biased third {fmean(held[-third:]):.1f}. {' '.join(sentences)}",

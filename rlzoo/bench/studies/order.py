@@ -53,7 +53,7 @@ class _Rerun:
             conclusion += f" Entered twice, {tied} of the {len(names)} tie with themselves; 95% should."
         lines = [Line(label=name, x=[a], y=[b]) for name, a, b in zip(names, x, y, strict=True)]
         return {
-            "method": f"The core entries run on every rung {self.words}. Their overall order is set against the board's.",
+            "method": f"The core entries run on every rung {self.words}. Their order is set against the board's.",
             "conclusion": conclusion,
             "met": tau >= self.target,
             "tables": [

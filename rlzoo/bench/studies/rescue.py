@@ -108,7 +108,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     sign = max(markers, key=lambda signal: abs(markers[signal] - 0.5), default=None)
     return {
         "method": method,
-        "conclusion": f"The rescue that saves most forks is: {best} ({fmean(shares[best]):.0%}). Most forks are saved by: {told}."
+        "conclusion": f"The best rescue is: {best} ({fmean(shares[best]):.0%}). Each saves most forks: {told}."
         + (f" The best sign of a lost fork is {sign}: AUC {markers[sign]:.2f}, where 0.5 is none." if sign else ""),
         "tables": [
             Table(

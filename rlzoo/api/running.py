@@ -1,4 +1,4 @@
-"""Running many jobs from a command, with the live display."""
+"""Running many jobs, with the live display."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from rlzoo.api.choices import tell
 from rlzoo.backends.cluster.connection import connected
 from rlzoo.bench.job import Job
 from rlzoo.bench.runner import Failure, run_all, unfinished
-from rlzoo.cli.common import tell
 from rlzoo.errors import RunError, UserError
 from rlzoo.machine import cores
 from rlzoo.report.progress import RunDisplay
@@ -19,8 +19,16 @@ def run_jobs(
     jobs: Sequence[Job], root: Path, workers: int | None = None, ray_address: str | None = None
 ) -> list[Failure]:
     """Run those of `jobs` that are not over yet."""
-    if not (jobs := unfinished(jobs, root, tell)):
+    return run_batches([(root, jobs)], workers, ray_address)
+
+
+def run_batches(
+    batches: Sequence[tuple[Path, Sequence[Job]]], workers: int | None = None, ray_address: str | None = None
+) -> list[Failure]:
+    """Each folder has conditions of its own, and all share the workers."""
+    if not (jobs := [job for root, each in batches for job in unfinished(each, root, tell)]):
         return []
+    root = batches[0][0]
     suite = jobs[0].suite
     if not (suite.engine.on_cluster or ray_address):
         return _shown(jobs, run_all, workers or max(1, cores() // suite.engine.thread_count))
@@ -41,7 +49,7 @@ def _shown(jobs: Sequence[Job], run: Callable[..., list[Failure]], workers: int)
         failures = run(
             jobs,
             workers=workers,
-            on_step=lambda job, metrics: display.step(job.label, metrics, suite.tracks[job.track].staleness),
+            on_step=lambda job, metrics: display.step(job.label, metrics, job.suite.tracks[job.track].staleness),
             on_end=lambda job: display.end(job.label),
         )
     seconds, done = time.monotonic() - began, len(jobs) - len(failures)

@@ -1,0 +1,84 @@
+"""Many runs, ranked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from rlzoo.analysis.leaderboard import read_boards
+from rlzoo.analysis.placement import with_published
+from rlzoo.analysis.results import Results
+from rlzoo.api.choices import Keywords, SuiteChoices, listed, require_at_least, require_distinct, tell
+from rlzoo.api.running import explain, require_success, run_jobs
+from rlzoo.bench.runner import grid_of_jobs, loadable
+from rlzoo.errors import RunError, UserError
+from rlzoo.files.writing import exclusive
+from rlzoo.report.pages import write_leaderboard
+from rlzoo.report.templates import require_ours
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    results: Results
+    folder: Path
+    status: int
+    """As the command's exit status."""
+    problem: str
+
+
+def run_benchmark(
+    algorithms: Sequence[str | Path] | str = (),
+    *,
+    out: str | Path | None = None,
+    tracks: Sequence[str] | str = (),
+    seeds: Sequence[int] | int = (),
+    workers: int | None = None,
+    keep_models: bool = False,
+    keep_every: int | None = None,
+    **keywords: Unpack[Keywords],
+) -> Results:
+    """Run algorithms x tracks x seeds on all cores, as `rlzoo bench` does, and write their pages. It resumes too.
+
+    An empty list means the suite's. If some runs fail, the others finish before the error is raised.
+    """
+    chosen = ([str(each) for each in listed(algorithms)], listed(tracks), listed(seeds))
+    done = benchmark(SuiteChoices.of(keywords), *chosen, out, workers, keep_models, keep_every)
+    if done.status:
+        raise (UserError if done.status == 2 else RunError)(done.problem)
+    return done.results
+
+
+def require_sound(algorithms: Sequence[str], tracks: Sequence[str], seeds: Sequence[int], workers: int | None) -> None:
+    require_at_least(1, workers=workers)
+    require_at_least(0, seeds=min(seeds, default=0))
+    require_distinct(algorithms=tuple(algorithms), tracks=tuple(tracks), seeds=tuple(seeds))
+
+
+def benchmark(
+    choices: SuiteChoices,
+    algorithms: Sequence[str],
+    tracks: Sequence[str],
+    seeds: Sequence[int],
+    out: str | Path | None,
+    workers: int | None,
+    keep_models: bool,
+    keep_every: int | None,
+) -> Benchmark:
+    require_sound(algorithms, tracks, seeds, workers)
+    require_at_least(1, keep_every=keep_every)
+    suite = choices.load_suite()
+    root = Path(out or Path("runs") / Path(suite.name).name)
+    specs, broken = loadable(algorithms)
+    tell(broken)
+    jobs = grid_of_jobs(suite, specs, tracks, seeds, root, choices.track_with, keep_models, keep_every)
+    require_ours(root / "README.md", root / "index.html")
+    with exclusive(root):
+        failures = run_jobs(jobs, root, workers, choices.ray_address)
+        if len(failures) == len(jobs):
+            require_success(failures)
+        boards = with_published(read_boards([root]))
+        write_leaderboard(boards, root)
+    status, problem = explain(failures)
+    return Benchmark(
+        Results(boards), root, status or 2 * bool(broken), "\n".join([*broken, *([problem] if status else [])])
+    )

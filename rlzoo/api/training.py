@@ -1,0 +1,114 @@
+"""One run."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from rlzoo.analysis.diagnosis import diagnose
+from rlzoo.api.choices import Keywords, SuiteChoices, require_at_least, tell
+from rlzoo.bench import run as runs
+from rlzoo.bench.forks import fork_defaults
+from rlzoo.bench.job import Job
+from rlzoo.bench.runner import folder_for
+from rlzoo.errors import UserError
+from rlzoo.files.writing import whole_lines
+from rlzoo.objective import spec
+from rlzoo.objective.algorithm import Algorithm
+from rlzoo.report.progress import RunDisplay
+from rlzoo.runs.checkpoints import find_checkpoint
+from rlzoo.runs.stored import SAMPLES, StoredRun
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A run that is over, and its folder."""
+
+    folder: Path
+    stored: StoredRun
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}, {self.status} after {len(self.stored.metrics)} steps)"
+
+    @property
+    def status(self) -> str:
+        """`finished`, or `collapsed` if a collapse ended it early."""
+        return self.stored.record.status
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """A row for each step, as in `Results.metrics`."""
+        from rlzoo.analysis.results import load_results
+
+        return load_results(self.folder).metrics
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        from rlzoo.analysis.results import load_results
+
+        return load_results(self.folder).scores
+
+    @property
+    def samples(self) -> "pd.DataFrame":
+        """A few prompts, responses and rewards from each evaluation."""
+        import pandas as pd
+
+        return pd.DataFrame(map(json.loads, whole_lines(self.folder / SAMPLES)))
+
+    @property
+    def diagnosis(self) -> dict[str, Any]:
+        return diagnose(self.stored.history(str(self.folder))).as_dict()
+
+
+def train(
+    algorithm: str | Path | Algorithm = "grpo",
+    *,
+    out: str | Path | None = None,
+    track: str | None = None,
+    seed: int | None = None,
+    keep_every: int | None = None,
+    from_: str | Path | None = None,
+    **keywords: Unpack[Keywords],
+) -> Run:
+    """Train once, as `rlzoo train` does. The same call again resumes the run, and with more `steps` extends it.
+
+    `from_` is `RUN[@STEP]`, a checkpoint to fork. The keywords are the command's other flags:
+    `train("gspo+tis", out="runs/a", steps=20, set={"rollout.prompts": 8})`.
+    """
+    return run_job(job_for(algorithm, SuiteChoices.of(keywords), out, track, seed, keep_every, from_))
+
+
+def job_for(
+    algorithm: str | Path | Algorithm,
+    choices: SuiteChoices,
+    out: str | Path | None,
+    track: str | None,
+    seed: int | None,
+    keep_every: int | None,
+    from_: str | Path | None,
+) -> Job:
+    require_at_least(0, seed=seed)
+    require_at_least(1, keep_every=keep_every)
+    if from_ and not out:
+        raise UserError("A fork needs a folder of its own. Name it with --out.")
+    fork = find_checkpoint(from_) if from_ else None
+    suite, usual_track, usual_seed = (
+        fork_defaults(fork, choices.suite, choices.changes()) if fork else (choices.load_suite(), None, 0)
+    )
+    track, seed = track or usual_track or next(iter(suite.tracks)), usual_seed if seed is None else seed
+    suite.run_settings(track, seed)
+    built = algorithm if isinstance(algorithm, Algorithm) else spec.algorithm(algorithm)
+    folder = Path(out) if out else folder_for(Path("runs/train"), built.name, track, seed)
+    return Job(built, suite, track, seed, folder, choices.track_with, True, choices.ray_address, keep_every, fork)
+
+
+def run_job(job: Job) -> Run:
+    if job.ray_address and not job.suite.engine.on_cluster:
+        raise UserError("One embedded run has no use for --ray-address. `rlzoo bench` spreads many over a cluster.")
+    name, lag = job.algorithm.name, job.suite.tracks[job.track].staleness
+    with RunDisplay(1, job.steps) as display:
+        stored = runs.train(job, lambda metrics: display.step(name, metrics, lag), tell, lambda why: tell([why]))
+    return Run(job.folder, stored)
