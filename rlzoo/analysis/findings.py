@@ -27,6 +27,7 @@ PLANNED: dict[str, tuple[Kind, str]] = {
         "Does the discrepancy grow in a dense model as in an MoE, and what does replay remove?",
     ),
     "rescue": ("question", "Is there a point of no return, and which rescue works until when?"),
+    "real-mismatch": ("question", "How do the rungs of precision compare with a real mixture of experts?"),
     "bias": ("question", "Does the bias that `rlzoo check` finds foretell where an entry breaks?"),
 }
 """Every study that has a command, whether or not its finding is stored."""

@@ -61,9 +61,8 @@ def logs_in(folder: Path) -> list[Path]:
 
 
 def entry_name(path: Path, history: History) -> str:
-    """The run's own name or else the file's, without a seed: `gspo_seed2.log` and `gspo/seed-1/train.log` are `gspo`."""
-    own = history.name.removeprefix(str(path)).strip(" :()[]")
-    own = "" if re.fullmatch(r"run \d+( of \d+)?", own) else own
+    """The run's name or else the file's, less a seed: `gspo_seed2.log` and `gspo/seed-1/train.log` are `gspo`."""
+    own = "" if history.name.startswith(str(path)) else re.sub(r" \(run \d+ of \d+\)$", "", history.name)
     stem = "" if "tfevents" in path.name else path.stem
     names = (_SEED.sub("", name) for name in (own, stem, *reversed(path.resolve().parent.parts)))
     return next((name for name in names if name.lower() not in _NAMELESS), path.name)

@@ -88,7 +88,7 @@ class Results:
         return _table([{"track": name} | row for name in tracks for row in board["tracks"][name]])
 
     def compare(self, first: str, second: str, by_axis: bool = False) -> pd.DataFrame:
-        """A row for each track and score, or with `by_axis` for each axis and overall. The difference is first less second."""
+        """First less second, with a row for each track and score; or with `by_axis`, for each axis and overall."""
         known = {row.label for _, row in self.rows()}
         first, second = (_entry(name, known) for name in (first, second))
         records = [
@@ -198,7 +198,7 @@ def _named(sources: Any, name: str | None = None) -> Iterator[tuple[str | None, 
         given, _, rest = str(sources).rpartition("=")
         yield from _named(rest, given)
     else:
-        raise UserError(f"There is no folder or file {path}.")
+        raise UserError(f"There is no folder {path}, and no such file.")
 
 
 def _is_ours(path: Path) -> bool:

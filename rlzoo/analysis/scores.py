@@ -36,6 +36,8 @@ class RunScores:
     def gain(self, references: References) -> float:
         """Accuracy, on 0 to 1 between the suite's reference points."""
         low, high = references.accuracy_worst, references.accuracy_best
+        if references.attainable_gain:
+            low, high = self.start_accuracy or 0, (self.start_accuracy or 0) + references.attainable_gain
         return float(np.clip(((self.accuracy or 0) - low) / (high - low), 0, 1))
 
     def holds(self, references: References) -> bool:

@@ -18,6 +18,8 @@ class References(Settings):
     """The accuracy that scores 0."""
     accuracy_best: float = Field(default=1.0, le=1)
     """The accuracy that scores 1."""
+    attainable_gain: float | None = Field(default=None, gt=0, le=1)
+    """In place of those two: a run's own start scores 0, and this much more scores 1."""
     learning_margin: float = Field(default=0.05, ge=0)
     """How far above its start accuracy must end for a run to have learnt."""
 

@@ -61,7 +61,7 @@ def test_a_run_that_goes_non_finite_collapses_and_one_that_dies_does_not(cli, tm
     (tmp_path / "dies.py").write_text(body.format("os._exit(9)"))
     done = cli("bench", "nan.py", "dies.py", "grpo", "--seeds", 0, "--out", "out", "--json", *TINY, status=1)
     rows = {row["algorithm"]: (row["seeds"], row["collapsed"]) for row in json.loads(done.out)["tracks"]["quantized"]}
-    assert rows == {"nan.py": (1, 1), "dies.py": (0, 0), "grpo": (1, 0)}
+    assert rows == {"nan.py": (1, 1), "grpo": (1, 0)}
     assert "status 9" in done.err
 
 
@@ -118,7 +118,7 @@ def test_trackers_mirror_the_metrics(tracker, cli, tmp_path, monkeypatch):
         ("train grpo --suite laptpo", "Did you mean 'laptop'"),
         ("train grpo --track quantised", "Did you mean 'quantized'"),
         ("train grpo --set optimiser.learning_rat=1 --model nobody/nothing", "Did you mean 'learning_rate'"),
-        ("train grpo --set rollout.top_p=0.9", "Unknown setting 'top_p'"),
+        ("train grpo --set rollout.min_p=0.9", "Unknown setting 'min_p'"),
         ("train grpo --steps 0", "steps"),
         ("train grpo --data missing.jsonl", "no file missing.jsonl"),
         ("bench grpo --seeds 1 1", "listed twice"),

@@ -10,11 +10,11 @@ from rlzoo.analysis.scores import score_run
 from rlzoo.bench.studies.study import Batch, Setting, Study
 from rlzoo.runs.stored import StoredRun
 
-ALGORITHMS, RATES, SEEDS = ("grpo", "dapo", "gspo", "gmpo"), (8e-5, 1.6e-4, 3.2e-4), (100, 101)
+ALGORITHMS, FACTORS, SEEDS = ("grpo", "dapo", "gspo", "gmpo"), (0.25, 0.5, 1, 2), (100, 101)
 
 
 def _batches(setting: Setting) -> Iterator[Batch]:
-    for rate in RATES:
+    for rate in (factor * setting.suite().optimiser.learning_rate for factor in FACTORS):
         yield setting.batch(ALGORITHMS, ["exact"], SEEDS, [f"optimiser.learning_rate={rate}"])
 
 
