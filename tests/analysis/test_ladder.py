@@ -41,7 +41,7 @@ def test_standing_still_earns_nothing_and_a_control_has_no_rank():
 
 
 def test_the_breaking_point_is_the_first_rung_that_most_seeds_fail():
-    found = board(on_ladder("a", 0.9, spread=0, lower={"lag-16": (0.7, 0.7, 0.9), "rate-8x": (0.7, 0.9, 0.9)}))
+    found = board(on_ladder("a", 0.9, spread=0, lower={"lag-16": (0.7, 0.7, 0.9), "rate-4x": (0.7, 0.9, 0.9)}))
     assert {axis: each["rows"][0]["breaking_point"] for axis, each in found["axes"].items()} == {
         **dict.fromkeys(("precision", "reuse", "rate")),
         "lag": "lag-16",
@@ -80,7 +80,7 @@ def test_a_tie_and_a_score_do_not_depend_on_who_else_is_there():
 
 def test_an_entry_without_a_rung_is_ranked_only_on_its_whole_axes():
     found = board(on_ladder("a", 0.8), on_ladder("b", 0.9, tracks=RUNGS[:-1]))
-    assert by_name(found["overall"])["b"]["unranked_because"] == "not run on rate-8x"
+    assert by_name(found["overall"])["b"]["unranked_because"] == "not run on rate-4x"
     assert [by_name(found["axes"][axis]["rows"])["b"]["rank"] for axis in ("lag", "rate")] == [1, None]
 
 

@@ -47,7 +47,7 @@ def test_a_resumed_run_follows_an_unbroken_one(device, tmp_path):
         rlzoo.train("surge-decay", out=tmp_path / out, suite="ladder", track="lag-4", steps=steps, set=changes)
     whole, resumed = (read_metrics(tmp_path / out) for out in ("whole", "resumed"))
     # A GPU adds in no fixed order, so its runs agree closely and not bit for bit.
-    for key in ("entropy", "grad_norm", "state/scale"):
+    for key in ("entropy", "grad_norm", "state/opening_length"):
         assert [line.get(key) for line in resumed] == pytest.approx([line.get(key) for line in whole], rel=0.02)
 
 

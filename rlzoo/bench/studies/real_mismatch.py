@@ -62,9 +62,9 @@ def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
     ]
     return {
         "method": f"{MODEL}, untrained, gives {len(_QUESTIONS) * _GROUP} responses of up to {_TOKENS} tokens at each "
-        "precision, with bf16 activations, and the fp32 learner reads them. So few tokens fix a standard deviation only "
-        f"roughly. The rounding is the embedded sampler's, not a GPU kernel's. It took {minutes:.0f} minutes of one core "
-        f"({cpu_name()}).",
+        "precision, with bf16 activations, and the fp32 learner reads them. So few tokens fix a standard deviation "
+        "only roughly. The rounding is the embedded sampler's, not a GPU kernel's. "
+        f"It took {minutes:.0f} minutes of one core ({cpu_name()}).",
         "conclusion": f"With bf16 weights, Granite's mismatch is {real['bf16']['mismatch']:.3f}, and "
         f"{real['bf16']['router_flips']:.0%} of its routing choices flip; the start model has "
         f"{tiny['bf16']['mismatch']:.3f} and {tiny['bf16']['router_flips']:.0%}. Granite comes nearest to the start "
