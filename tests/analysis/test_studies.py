@@ -1,0 +1,124 @@
+"""The studies' conclusions on runs made from formulas, and their runs at a toy size."""
+
+import json
+
+import numpy as np
+import pytest
+from runs_by_hand import LADDER, on_ladder
+from support import ROOT
+
+import rlzoo
+from rlzoo.analysis.findings import PLANNED, read_findings
+from rlzoo.bench.studies import order, pairs
+from rlzoo.bench.studies.catalogue import STUDIES
+from rlzoo.bench.studies.study import Setting
+from rlzoo.config.suite import load_suite
+from rlzoo.runs.results import publish
+
+ENDS = {"grpo": 0.6, "tis": 0.9, "gspo": 0.8, "icepop": 0.7}
+TOY = """
+extends = "ladder"
+steps = 6
+[rollout]
+prompts = 4
+[evaluation]
+every = 2
+problems = 8
+probes = 0
+stop_on_collapse = false
+[scoring]
+accuracy_worst = 0.9
+[axes]
+precision = ["harsh"]
+[tracks]
+harsh = { weights = "levels5" }
+"""
+
+
+@pytest.fixture(scope="module")
+def setting(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("board")
+    entries = [on_ladder(name, end, rise=5 if name == "grpo" else 1) for name, end in ENDS.items()]
+    controls = [on_ladder(name, end, control=True) for name, end in (("frozen", 0.46), ("slow", 0.95))]
+    publish([run for runs in (*entries, *controls) for run in runs], folder)
+    return Setting(folder / "out", folder)
+
+
+def finding(name, setting, *entries):
+    return STUDIES[name].finding(setting, [run for runs in entries for run in runs])
+
+
+def test_every_study_is_listed():
+    assert STUDIES.keys() == PLANNED.keys()
+
+
+def test_what_the_board_shows_of_itself(setting):
+    assert finding("told-apart", setting).conclusion.startswith("6 of 6 pairs")
+    assert finding("growth-alone", setting).tables[0].rows[0] == ["precision", "3 of 6"]
+    controls = finding("controls", setting)
+    assert (controls.met, [row[2] for row in controls.tables[0].rows]) == (False, ["5 of 5", "1 of 5"])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("fresh-seeds", []),
+        ("half-rate", [f"optimiser.learning_rate={LADDER.optimiser.learning_rate / 2}"]),
+        ("dense-twin", order.DENSE),
+        ("harder-task", order.HARDER),
+    ],
+)
+def test_one_swap_among_four_gives_a_tau_of_two_thirds(setting, name, changes):
+    swapped, suite = ENDS | {"tis": 0.8, "gspo": 0.9}, load_suite("ladder", changes)
+    found = finding(name, setting, *(on_ladder(each, end, suite=suite) for each, end in swapped.items()))
+    assert "tau is 0.67" in found.conclusion
+    assert found.met == (name in ("dense-twin", "harder-task"))
+    (batch,) = STUDIES[name].batches(setting)
+    assert {job.suite.record().changes for job in batch.jobs} == {tuple(changes)}
+    assert not {job.seed for job in batch.jobs} & set(LADDER.seeds)
+
+
+def test_replay_removes_the_share_of_the_excess_growth_that_it_was_given(setting):
+    models = {(): np.exp(4), ("engine.replay=r3",): np.exp(3), order.DENSE: np.exp(2)}
+    runs = [on_ladder("grpo", 0.8, rise=rise, suite=load_suite("ladder", changes)) for changes, rise in models.items()]
+    assert "R3 removes 50% of the difference" in finding("dense-growth", setting, *runs).conclusion
+
+
+def test_published_pairs_are_specs_that_build_and_are_judged_by_sign(setting, monkeypatch):
+    listed = pairs.published_pairs()
+    assert len({rlzoo.algorithm(pair[side][0]).name for pair in listed for side in ("better", "worse")}) > 30
+    plain = [
+        pair
+        for pair in listed
+        if (pair["better"], pair["worse"]) in ((["tis", "off"], ["grpo", "off"]), (["gspo", "off"], ["grpo", "off"]))
+    ]
+    monkeypatch.setattr(pairs, "published_pairs", lambda: plain)
+    found = finding("published-pairs", setting, on_ladder("tis", 0.9), on_ladder("grpo", 0.8), on_ladder("gspo", 0.7))
+    assert "1 of 2 pairs have the published sign" in found.conclusion
+    assert "1 are clearly reversed" in found.conclusion
+
+
+def test_bias_orders_the_entries_as_their_formulas_do(setting):
+    names = [row[0] for row in finding("bias", setting).tables[0].rows]
+    assert names.index("tis") < names.index("grpo")
+
+
+def test_a_rescue_study_forks_each_failing_run_and_is_repeated_from_its_stored_runs(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlzoo.bench.studies.rescue.FORKS", 2)
+    (tmp_path / "toy.toml").write_text(TOY)
+    rlzoo.train("grpo", out="board", suite="toy.toml")
+    words = ("study", "rescue", "--suite", "toy.toml", "--board", "board", "--seeds", 1, "--workers", 1)
+    found = cli.json(*words, "--out", "out")
+    assert (found["runs"], found["tables"][0]["header"]) == (6, ["Rescue", "3"])
+    exact = [json.loads(line) for line in next(tmp_path.glob("out/exact*/*/*/metrics.jsonl")).read_text().splitlines()]
+    assert [line["mismatch"] < 1e-3 for line in exact] == [False] * 3 + [True] * 3
+    assert (tmp_path / "out/rescue.png").exists()
+
+
+@pytest.mark.parametrize(
+    "stored", [each for each in read_findings(ROOT / "leaderboard") if each.runs], ids=lambda each: each.name
+)
+def test_a_published_finding_is_what_its_stored_runs_give(cli, stored):
+    runs = ROOT / "benchmark/studies" / stored.name
+    again = cli.json("study", stored.name, *(("--stored", runs) if runs.exists() else ()))
+    assert again == stored.model_dump(mode="json")
