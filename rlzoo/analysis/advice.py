@@ -15,10 +15,21 @@ STRESSES = {
     "reuse": "many updates on one rollout",
     "rate": "a learning rate that is too high",
 }
+_PROBLEMS = {
+    "precision": "Quantized sampler",
+    "lag": "Asynchronous rollouts",
+    "reuse": "Reused batches",
+    "rate": "High learning rate",
+}
 _MOST_NAMED = 5
 
 Board = Mapping[str, Any]
 """The contents of a leaderboard.json."""
+
+
+def problem(axis: str) -> str:
+    """An axis's heading, in the words of someone who has that problem."""
+    return _PROBLEMS.get(axis, axis)
 
 
 def published_folder() -> Path:
@@ -46,8 +57,10 @@ class Advice:
     def sentence(self) -> str:
         best, *tied = self.leaders
         lead = f", and {listed(tied)} cannot be told from it" if tied else ", clear of every other"
-        held = f"{len(self.holders)} hold every rung up to {self.rung}" if self.rung else "None holds the mildest rung"
-        return f"Under {self.stress}, {best} scores best of {self.ranked} entries{lead}. {held}."
+        count = "1 holds" if len(self.holders) == 1 else f"{len(self.holders)} hold"
+        held = f"{count} every rung up to {self.rung}" if self.rung else "None holds the mildest rung"
+        place = f"scores best of {self.ranked} entries{lead}" if self.ranked > 1 else "is the only entry ranked"
+        return f"Under {self.stress}, {best} {place}. {held}."
 
 
 def advice(board: Board | None = None) -> dict[str, Advice]:

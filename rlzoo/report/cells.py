@@ -7,6 +7,10 @@ from rlzoo.analysis.leaderboard import Board, Row
 from rlzoo.files.text import printable
 
 NO_FORECAST = "A ranking on a small model is no forecast for a 30B one: it takes a far harsher sampler to unsettle it."
+NO_ADVICE = (
+    "The order of the laptop and quick suites is no advice. Their learning rate was raised until GRPO failed, so they "
+    "mostly show which objectives damp an oversized step, and at a quarter of that rate the order changes."
+)
 HOW_TO_READ = (
     "Brackets are 95% intervals over seeds. Rows that share a rank (=) cannot be told from the first of them. "
     "An entry is not learning if most of its seeds end no clear margin above the start, even after a rise. "
@@ -20,6 +24,7 @@ class Cell:
     text: str
     interval: str = ""
     order: float | str | None = None
+    tag: str = ""
 
 
 def estimate_cell(estimate: Estimate, form: str) -> Cell:
@@ -35,7 +40,9 @@ def cells(board: Board, row: Row) -> dict[str, Cell]:
     peak, final = (row.estimate(f"mismatch_{which}").value for which in ("peak", "final"))
     return {
         "Rank": rank,
-        "Algorithm": Cell(printable(row.label), order=printable(row.label)),
+        "Algorithm": Cell(
+            printable(row.label), order=printable(row.label), tag="control" * row.record.algorithm.control
+        ),
         "Collapsed": Cell(f"{row.collapsed}/{len(row.runs)}", order=row.collapsed),
         "Score": estimate_cell(row.estimate("score"), ".2f"),
         **{
@@ -63,3 +70,7 @@ def caption(board: Board) -> str:
         + f". {settings.steps} steps of {settings.optimiser.updates} updates"
         + f"; seeds {', '.join(map(str, board.seeds))}.{start}"
     )
+
+
+def table(board: Board) -> list[dict[str, Cell]]:
+    return [cells(board, row) for row in board.rows]

@@ -1,13 +1,16 @@
 """The leaderboard's unranked tables: routing replay, and the early warning's record."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from rlzoo.analysis.alarms import alarm_records
 from rlzoo.analysis.leaderboard import Board, Row
+from rlzoo.analysis.ranking import Mean
 from rlzoo.config.base import differences
-from rlzoo.report.cells import Cell, cells
+from rlzoo.files.text import printable
+from rlzoo.report.cells import Cell, cells, estimate_cell
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,12 @@ def _mean(row: Row, signal: str) -> Cell:
 
 def _replay_table(board: Board, others: list[Board]) -> Comparison:
     labels, rows = sorted({row.label for other in others for row in other.rows}), []
+    hidden = "" if board.record.suite.axes else "Score"
     for label in labels:
         for each in (board, *sorted(others, key=lambda other: other.title)):
             for row in (row for row in each.rows if row.label == label):
                 shown, replay = cells(each, row), each.record.settings.engine.replay
-                scores = {name: cell for name, cell in list(shown.items())[2:-2] if name != "Score"}
+                scores = {name: cell for name, cell in list(shown.items())[2:-2] if name != hidden}
                 unforced = _mean(row, "mismatch_no_replay" if replay == "r3" else "mismatch")
                 levels = {"Mean mismatch": _mean(row, "mismatch"), "Without replay": unforced}
                 rows.append({"Algorithm": shown["Algorithm"], "Replay": Cell(replay, order=replay), **scores, **levels})
@@ -56,7 +60,7 @@ def _replay_table(board: Board, others: list[Board]) -> Comparison:
     return Comparison(f"Routing replay on {board.title}", caption, rows)
 
 
-def _alarm_table(boards: Sequence[Board]) -> list[Comparison]:
+def alarm_table(boards: Sequence[Board]) -> list[Comparison]:
     records = alarm_records([history for board in boards for row in board.rows for history in row.histories])
     rows = [
         {
@@ -76,6 +80,40 @@ def _alarm_table(boards: Sequence[Board]) -> list[Comparison]:
     return [Comparison("Early warning", caption, rows)] if records[0].collapses else []
 
 
+def _replay_summary(boards: Sequence[Board]) -> list[Comparison]:
+    """Over a ladder's rungs, what replay adds to the score."""
+    pairs: dict[tuple[str, str], list[tuple[Row, Row]]] = defaultdict(list)
+    for board in boards:
+        on_axis = any(board.record.track in rungs for rungs in board.record.suite.axes.values())
+        without = {row.label: row for row in board.rows if row.runs and on_axis}
+        for other in _replays(board, boards):
+            for row in (row for row in other.rows if row.runs and row.label in without):
+                pairs[row.label, other.record.settings.engine.replay].append((without[row.label], row))
+    rows = []
+    for (label, replay), both in sorted(pairs.items()):
+        off, on = (Mean.over([Mean.of(row.combined) for row in side]) for side in zip(*both, strict=True))
+        held_off, held_on = (sum(row.holds for row in side) for side in zip(*both, strict=True))
+        gap = on - off
+        rows.append(
+            {
+                "Algorithm": Cell(printable(label), order=printable(label)),
+                "Replay": Cell(replay, order=replay),
+                "Score without": estimate_cell(off.estimate((0, 1)), ".2f"),
+                "Score with": estimate_cell(on.estimate((0, 1)), ".2f"),
+                "Difference": estimate_cell(gap.estimate(), "+.2f"),
+                "Replay is": Cell(("better" if gap.value > 0 else "worse") if gap.is_clear else "a tie"),
+                "Rungs held without": Cell(f"{held_off}/{len(both)}", order=held_off),
+                "Rungs held with": Cell(f"{held_on}/{len(both)}", order=held_on),
+            }
+        )
+    caption = "Each row is a mean over the rungs on which the entry ran both with and without that replay."
+    return [Comparison("What routing replay changes", caption, rows)] if rows else []
+
+
+def replay_tables(boards: Sequence[Board]) -> list[Comparison]:
+    tables = [_replay_table(board, others) for board in boards if (others := _replays(board, boards))]
+    return _replay_summary(boards) + tables
+
+
 def comparisons(boards: Sequence[Board]) -> list[Comparison]:
-    replays = [_replay_table(board, others) for board in boards if (others := _replays(board, boards))]
-    return replays + _alarm_table(boards)
+    return replay_tables(boards) + alarm_table(boards)

@@ -1,25 +1,20 @@
-"""The leaderboard as JSON, Markdown and one self-contained HTML page."""
+"""Writing a leaderboard: its JSON, its README with their pictures, and the site."""
 
-import base64
-import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from rlzoo.analysis.ladder import as_json
-from rlzoo.analysis.leaderboard import Board, Row
+from rlzoo.analysis.leaderboard import Board
 from rlzoo.config.suite import CORE_ALGORITHMS
-from rlzoo.files.writing import make_folder, to_json, write_text
-from rlzoo.report import cells, comparisons, plots
-from rlzoo.report.templates import render, require_ours
+from rlzoo.errors import UserError
+from rlzoo.files.writing import make_folder, write_text
+from rlzoo.report.site_content import Content
+from rlzoo.report.site_pages import PAGES, site_texts
+from rlzoo.report.templates import MARK, is_ours, not_ours
 from rlzoo.runs.history import History
 
-_CLUSTER_SUITES, _MOST_CURVES = ("paper", "gpu"), 12
+_MOST_CURVES = 12
 Entries = Mapping[str, Sequence[History]]
-
-
-def _inline(entries: Entries, title: str) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(plots.as_svg(plots.curves(entries, title))).decode()
 
 
 def _overview(board: Board) -> tuple[Entries, str]:
@@ -29,59 +24,59 @@ def _overview(board: Board) -> tuple[Entries, str]:
     return {row.label: row.histories for row in rows}, f"Track: {board.title}" + " (core algorithms)" * bool(crowded)
 
 
-def _png_name(index: int, board: Board) -> str:
-    return f"curves-{board.title if re.fullmatch(r'[A-Za-z0-9_.-]+', board.title) else index + 1}.png"
+def _stored(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
 
 
-def _texts(boards: Sequence[Board], draw: Callable[[Entries, str], str]) -> dict[str, str]:
-    tables, entries = [], defaultdict[str, list[tuple[Board, Row]]](list)
-    for index, board in enumerate(comparisons.main_boards(boards)):
-        rows = [(row, cells.cells(board, row)) for row in board.rows]
-        pictures = {"png": _png_name(index, board), "svg": draw(*_overview(board))}
-        tables.append({"board": board, "caption": cells.caption(board), "rows": rows, **pictures})
-    for board in boards:
-        for row in board.rows:
-            entries[row.label].append((board, row))
-    sections = {
-        label: {
-            "anchor": f"algorithm-{index}",
-            "rows": pairs,
-            "svg": draw({board.title: row.histories for board, row in pairs}, label),
-        }
-        for index, (label, pairs) in enumerate(sorted(entries.items()), 1)
-    }
-    run = {board.record.suite.name for board in boards if not board.record.suite.changes}
-    shared = {
-        "tables": tables,
-        "comparisons": comparisons.comparisons(boards),
-        "not_run": [name for name in _CLUSTER_SUITES if name not in run],
-        "no_forecast": cells.NO_FORECAST,
-        "how_to_read": cells.HOW_TO_READ,
-    }
-    return {
-        "leaderboard.json": to_json(as_json(boards), indent=2) + "\n",
-        "README.md": render("leaderboard.md.jinja", **shared),
-        "index.html": render("leaderboard.html.jinja", sections=sections, **shared),
-    }
+def _is_leaderboard(text: str) -> bool:
+    try:
+        return {"format", "tracks", "about"} <= json.loads(text).keys()
+    except (ValueError, AttributeError, RecursionError):
+        return False
+
+
+def _require_replaceable(folder: Path, names: Iterable[str]) -> None:
+    """The JSON has no room for our mark, and the first release's pictures are known by the README that shows them."""
+    readme = _stored(folder / "README.md") if is_ours(folder / "README.md") else ""
+    for name in names:
+        if (path := folder / name).exists() and not is_ours(path):
+            shown = name.endswith(".png") and f"]({name})" in readme
+            if not (shown or (name.endswith(".json") and _is_leaderboard(_stored(path)))):
+                raise not_ours(path)
+
+
+def _left_over(folder: Path, names: Iterable[str]) -> list[str]:
+    """Our pages that the results no longer give. Each page states its name, so a user's copy of one is spared."""
+    others = {f"{PAGES}/{path.name}": path for path in (folder / PAGES).glob("*.html")}
+    return [
+        name
+        for name in sorted(others.keys() - set(names))
+        if f"{MARK} as {others[name].name} " in _stored(others[name])[:400]
+    ]
 
 
 def write_leaderboard(boards: Sequence[Board], folder: Path) -> list[Path]:
+    if not boards:
+        raise UserError("There are no runs to make a leaderboard of.")
     make_folder(folder)
-    require_ours(folder / "README.md", folder / "index.html")
-    written = []
-    for name, text in _texts(boards, _inline).items():
-        written.append(folder / name)
-        write_text(written[-1], text)
-    for index, board in enumerate(comparisons.main_boards(boards)):
-        written.append(folder / _png_name(index, board))
-        plots.save_png(plots.curves(*_overview(board)), written[-1])
-    return written
+    content = Content(boards)
+    texts = site_texts(content, folder)
+    pictures = {content.picture_name(board): board for board in content.tables}
+    _require_replaceable(folder, [*texts, *pictures])
+    make_folder(folder / PAGES)
+    for name, text in texts.items():
+        if _stored(folder / name) != text:
+            write_text(folder / name, text)
+    for name in _left_over(folder, texts):
+        (folder / name).unlink()
+    for name, board in pictures.items():
+        from rlzoo.report import plots  # matplotlib is slow to load, and a ladder needs none
+
+        plots.save_png(plots.curves(*_overview(board)), folder / name)
+    return [folder / name for name in (*texts, *pictures)]
 
 
 def stale_pages(boards: Sequence[Board], folder: Path) -> list[str]:
-    """The pages whose text is not what the results give. Pictures are left out: their bytes vary with matplotlib."""
-
-    def stored(path: Path) -> str:
-        return re.sub(r"data:image/[^\"]*", "", path.read_text(encoding="utf-8")) if path.exists() else ""
-
-    return [name for name, text in _texts(boards, lambda *_: "").items() if stored(folder / name) != text]
+    """The pages whose text is not what the results give. PNGs are left out: their bytes vary with matplotlib."""
+    texts = site_texts(Content(boards), folder)
+    return [name for name, text in texts.items() if _stored(folder / name) != text] + _left_over(folder, texts)

@@ -6,24 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from rlzoo.analysis.diagnosis import Diagnosis
-from rlzoo.analysis.early_warning import LIMITS, NEGLIGIBLE_MISMATCH
+from rlzoo.analysis.early_warning import LIMITS
 from rlzoo.files.text import printable
 from rlzoo.files.writing import replacing
+from rlzoo.report.curve_points import mean_curve, stretches
+from rlzoo.report.templates import MARK
 from rlzoo.runs.history import History
 
 _TITLES = {
-    "mismatch": "mismatch (std of rho), medians",
-    "rho_max": "largest rho, medians",
+    "mismatch": "mismatch (std of rho)",
+    "rho_max": "largest rho",
     "entropy": "entropy (nats)",
     "accuracy": "held-out accuracy",
 }
-_POINTS, _MEDIAN_POINTS = 40, 8
+_POINTS, _SPIKY_POINTS = 40, 10
+# Okabe and Ito's colours, which the colour-blind can tell apart, without their yellow.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
 
 def literal(text: str) -> str:
@@ -55,35 +58,25 @@ def log_scale(axes: Axes) -> None:
 def curves(
     entries: Mapping[str, Sequence[History]], title: str, signals: Sequence[str] = ("mismatch", "entropy", "accuracy")
 ) -> Figure:
-    """A line for each entry's middle over its seeds, in a band from the lowest seed to the highest."""
+    """A line for each entry's mean over its seeds, in a band from the lowest seed to the highest."""
     figure, axes = panels(len(signals), 4)
     styles: list[dict[str, Any]] = [
-        {"color": f"C{i % 10}", "linestyle": ("-", "--", ":")[i // 10 % 3]} for i in range(len(entries))
+        {"color": _COLOURS[i % 7], "linestyle": ("-", "--", ":", "-.")[i // 7 % 4]} for i in range(len(entries))
     ]
     for panel, signal in zip(axes, signals, strict=True):
         panel.set(title=_TITLES.get(signal, signal.replace("_", " ")), xlabel="step")
-        largest = 0.0
-        # One rare token can lift a step's mismatch tenfold, so its means would show only spikes.
+        # One rare token can lift a step's mismatch tenfold, so each of its points is a mean over more steps.
         spiky = signal in ("mismatch", "rho_max")
-        middle: Any = np.ma.median if spiky else np.ma.mean
         for style, histories in zip(styles, entries.values(), strict=True):
-            if not (series := [history[signal] for history in histories if len(history[signal])]):
-                continue
-            longest = max(series, key=len).steps
-            points = max(_MEDIAN_POINTS, len(longest) // 12) if spiky else _POINTS
-            blocks = np.array_split(longest, min(points, _POINTS, len(longest)))
-            means = np.ma.masked_invalid(
-                [
-                    [middle(part.values) if len(part := each.between(b[0] - 0.5, b[-1])) else np.nan for b in blocks]
-                    for each in series
-                ]
-            )
-            steps = [block.mean() for block in blocks]
-            largest = max(largest, float(means.max()))
-            panel.plot(steps, middle(means, 0), linewidth=1.5, marker="o" if len(steps) == 1 else "", **style)
-            panel.fill_between(steps, means.min(0), means.max(0), color=style["color"], alpha=0.12, linewidth=0)
-        if signal == "mismatch" and largest < NEGLIGIBLE_MISMATCH:
-            panel.set_ylim(-0.05, 1)
+            series = [history[signal] for history in histories]
+            curve = mean_curve(series, stretches(series, _SPIKY_POINTS if spiky else _POINTS))
+            if curve and not (signal == "mismatch" and curve.is_negligible):
+                panel.plot(curve.steps, curve.mean, linewidth=1.5, marker="o" * (len(curve.steps) == 1), **style)
+                panel.fill_between(curve.steps, curve.low, curve.high, color=style["color"], alpha=0.12, linewidth=0)
+        if not panel.lines:
+            absent = "none to speak of" if signal == "mismatch" else "not measured"
+            panel.text(0.5, 0.5, absent, ha="center", color="0.4", transform=panel.transAxes)
+            panel.set(xticks=[], yticks=[], xlabel="")
         elif spiky:
             log_scale(panel)
     handles = [axes[0].plot([], [], **style)[0] for style in styles]
@@ -144,7 +137,7 @@ def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
 
 def save_png(figure: Figure, path: Path) -> None:
     with replacing(path) as partial:
-        figure.savefig(partial, format="png", dpi=100, metadata={"Software": None})
+        figure.savefig(partial, format="png", dpi=100, metadata={"Software": MARK})
 
 
 def as_svg(figure: Figure) -> bytes:

@@ -1,0 +1,175 @@
+"""What the pages say, and what writing them does to a folder."""
+
+import html
+import re
+import shlex
+import shutil
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from ladder_by_hand import HOSTILE, entry_runs, rung_run
+from runs_by_hand import five
+
+from rlzoo.analysis.findings import PLANNED
+from rlzoo.analysis.leaderboard import build_boards
+from rlzoo.config.suite import load_suite
+from rlzoo.errors import UserError
+from rlzoo.report import plots
+from rlzoo.report.curve_points import mean_curve, stretches
+from rlzoo.report.pages import stale_pages, write_leaderboard
+from rlzoo.report.site_content import slug
+from rlzoo.runs.history import Series
+
+
+def words(path):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", re.sub(r"</t[dh]>", " ", path.read_text()))).split())
+
+
+def broken_links(folder):
+    broken, texts = [], {path.resolve(): path.read_text() for path in folder.rglob("*.html")}
+    for page, text in texts.items():
+        ids = re.findall(r' id="([^"]*)"', text)
+        assert len(ids) == len(set(ids)), page
+        assert set(re.findall(r'popovertarget="([^"]*)"', text)) <= set(ids)
+        for address in set(re.findall(r'(?:href|src)="([^"]*)"', text)):
+            name, _, anchor = address.partition("#")
+            if not address.startswith(("https://arxiv.org/abs/", "data:")):
+                target = (page.parent / unquote(name)).resolve() if name else page
+                if not target.is_file() or (anchor and "=" not in anchor and f'id="{anchor}"' not in texts[target]):
+                    broken.append((page.name, address))
+    return broken
+
+
+@pytest.fixture
+def few():
+    return build_boards([rung_run(name, "lag-4", 1, 0.9) for name in ("tis", "gspo+tis")])
+
+
+def test_every_link_and_term_leads_somewhere_inside_the_site(site):
+    assert broken_links(site) == []
+
+
+def test_the_front_page_answers_for_each_stress(site):
+    text = words(site / "index.html")
+    assert re.search(
+        r"Quantized sampler tis 0\.7\d .*? tied with dapo\. 2 hold every rung up to precision-levels5", text
+    )
+    assert re.search(r"Asynchronous rollouts gspo .*? clear of every other\. 1 holds every rung up to lag-16", text)
+    assert "tell 5 of 6 pairs" in text
+    assert "1 missed, 7 not yet run" in text
+
+
+def test_a_control_is_labelled_and_unranked_though_it_scores_best(site):
+    assert re.search(r"– noise control widened 14.3. 0\.[89]", words(site / "index.html"))  # noqa: RUF001
+    assert "| control | noise |" in (site / "README.md").read_text()
+
+
+def test_entries_without_runs_are_named_and_have_pages(site):
+    waiting = set(load_suite("ladder").algorithms) - {"tis", "dapo", "gspo", "grpo", "noise"}
+    assert f"Not run yet: {len(waiting)} of" in words(site / "index.html")
+    for name in waiting:
+        text = words(site / f"pages/algorithm-{slug(name)}.html")
+        assert "Not run yet on the ladder" in text
+        assert f"rlzoo bench {name} --suite ladder" in text
+        assert "formula = " in text
+
+
+def test_an_algorithms_page_says_what_ran(site):
+    text = words(site / "pages/algorithm-gspo.html")
+    for expected in ("widened 14.3 times", "eps_low 0.00429325 Widened from 0.0003.", "class GSPO(", "clip 1.25%"):
+        assert expected in text
+    assert "https://arxiv.org/abs/2507.18071" in (site / "pages/algorithm-gspo.html").read_text()
+    assert "idened" not in words(site / "pages/algorithm-tis.html")
+
+
+def test_a_users_algorithm_is_shown_from_its_stored_source_as_text(site):
+    assert "u = A < 1" in words(site / f"pages/algorithm-{slug(HOSTILE)}.html")
+    assert not any("<img src=x" in path.read_text() for path in site.rglob("*.html"))
+    assert any(HOSTILE[-20:] in text for text in ElementTree.parse(site / "breaks.svg").getroot().itertext())
+
+
+def test_no_two_repeat_commands_share_a_folder(site):
+    pages = "".join(path.read_text() for path in site.glob("pages/algorithm-*.html"))
+    commands = [shlex.split(html.unescape(line)) for line in re.findall(r"rlzoo bench [^<\n]*", pages)]
+    folders = [command[command.index("--out") + 1] for command in commands]
+    assert len(folders) == len(set(folders)) > 100
+
+
+def test_the_evidence_is_shown_as_it_fell(site):
+    tests = words(site / "pages/tests.html")
+    assert "Target missed. Tau is 0.1 <b>." in tests
+    assert 'width="300" height="200"' in (site / "pages/tests.html").read_text()
+    assert all(f"rlzoo study {name}" in tests + words(site / "pages/studies.html") for name in PLANNED)
+    claims = words(site / "pages/claims.html")
+    assert "TIS helps Contradicted -0.5000 [-0.7500, -0.2500]" in claims
+    assert "tuned to show some of them" in claims
+    assert "No algorithm here has a score on it" in words(site / "pages/aime24.html")
+    assert "no advice" in words(site / "pages/archive.html")
+    assert re.search(r"grpo r3 0\.00 .*? better 0/3 3/3", words(site / "pages/replay.html"))
+    assert "Satterthwaite" in words(site / "pages/rules.html")
+
+
+def test_a_submitted_gpu_run_appears_under_aime24(few, tmp_path):
+    record = load_suite("gpu").record()
+    runs = [type(run)(run.record.model_copy(update={"suite": record}), run.metrics) for run in five("tis")]
+    write_leaderboard([*few, *build_boards(runs)], tmp_path)
+    text = words(tmp_path / "pages/aime24.html")
+    assert "gpu: quantized" in text
+    assert "No algorithm here" not in text
+    assert text.count("Not run") == 1
+
+
+def test_one_seed_on_one_rung_claims_nothing(few, tmp_path):
+    write_leaderboard(few, tmp_path)
+    text = words(tmp_path / "index.html")
+    assert "one seed tells no two apart" in text
+    assert "Not comparable with the published board" in text
+    assert "not about the runs in this folder" in words(tmp_path / "pages/claims.html")
+    assert broken_links(tmp_path) == []
+
+
+def test_staleness_follows_the_text(boards, site, tmp_path):
+    shutil.copytree(site, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "pages/data.js").write_text("")
+    (tmp_path / "pages/algorithm-tis.html").unlink()
+    assert stale_pages(boards, tmp_path) == ["pages/algorithm-tis.html", "pages/data.js"]
+
+
+@pytest.mark.parametrize("name", ["pages/style.css", "pages/rules.html", "breaks.svg", "leaderboard.json"])
+def test_a_users_file_stops_the_writing_before_it_starts(name, few, tmp_path):
+    (tmp_path / "pages").mkdir()
+    (tmp_path / name).write_text("[]")
+    with pytest.raises(UserError, match="not written by rlzoo"):
+        write_leaderboard(few, tmp_path)
+    assert {path: path.read_text() for path in tmp_path.rglob("*") if path.is_file()} == {tmp_path / name: "[]"}
+
+
+def test_only_our_own_outdated_pages_are_removed(few, tmp_path):
+    write_leaderboard(few, tmp_path)
+    shutil.copy(tmp_path / "pages/axis-lag.html", tmp_path / "pages/my-copy.html")
+    (tmp_path / "pages/notes.html").write_text("mine")
+    later = build_boards(entry_runs("tis", {"rate": 1}, seeds=[1]))
+    assert "pages/axis-lag.html" in stale_pages(later, tmp_path)
+    write_leaderboard(later, tmp_path)
+    assert {"axis-lag", "my-copy", "notes"} & {path.stem for path in tmp_path.glob("pages/*")} == {"my-copy", "notes"}
+
+
+def test_names_that_differ_get_different_addresses():
+    names = ["a+b", "a_b", "a-b", "A-b", "a:b", "a b", "", ".", "é", "è", "x" * 300, "y" + "x" * 300]
+    assert len({slug(name).lower() for name in names}) == len(names)
+    assert all(re.fullmatch(r"[a-z0-9_.-]{1,60}", slug(name)) for name in names)
+
+
+def test_a_curve_is_the_mean_and_a_stopped_seed_keeps_its_last_value():
+    seeds = [Series.of([1, 2, 3, 4], [1, 3, 5, 7]), Series.of([1, 2, 3, 4], [2, 2, 2, 2]), Series.of([1, 2], [9, 13])]
+    curve = mean_curve(seeds, stretches(seeds, 2))
+    np.testing.assert_allclose(
+        [curve.steps, curve.mean, curve.low, curve.high], [[1.5, 3.5], [5, 19 / 3], [2, 2], [11, 11]]
+    )
+
+
+def test_an_exact_samplers_rounding_noise_stays_off_the_log_axis():
+    entries = {name: [five("a", mismatch=level)[0].history()] for name, level in (("exact", 1e-7), ("int3", 0.5))}
+    assert plots.curves(entries, "").axes[0].get_ylim()[0] > 0.01

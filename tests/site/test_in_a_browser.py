@@ -1,0 +1,144 @@
+"""The site in Chromium, opened from its folder."""
+
+import pytest
+from ladder_by_hand import HOSTILE
+
+from rlzoo.report.site_content import slug
+
+PATIENCE = 120_000
+CONTRAST = """() => {
+  const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(v => v / 255)
+    .map(v => v <= .04045 ? v / 12.92 : ((v + .055) / 1.055) ** 2.4)
+    .reduce((sum, v, i) => sum + v * [.2126, .7152, .0722][i], .05);
+  const own = e => getComputedStyle(e).backgroundColor;
+  const behind = e => own(e) === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : own(e);
+  const ratios = [...document.querySelectorAll("body :is(a, p, small, td, th, .tag)")]
+    .map(e => light(getComputedStyle(e).color) / light(behind(e)));
+  return [Math.min(...ratios.map(r => Math.max(r, 1 / r))), light(behind(document.body))];
+}"""
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    page = browser.new_page()
+    page.set_default_timeout(PATIENCE)
+    return page
+
+
+@pytest.fixture
+def visit(tab, site):
+    """Fails the test on a script's error, a dialog, or a request for anything outside the folder."""
+    faults = []
+    watchers = {
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
+        "requestfailed": lambda request: faults.append(request.url),
+        "request": lambda request: request.url.startswith(site.as_uri()) or faults.append(request.url),
+    }
+    for event, watcher in watchers.items():
+        tab.on(event, watcher)
+
+    def go(address, width=1280, height=800, scheme="light"):
+        tab.set_viewport_size({"width": width, "height": height})
+        tab.emulate_media(color_scheme=scheme)
+        tab.goto("about:blank")
+        tab.goto(f"{site.as_uri()}/{address}")
+        return tab
+
+    yield go
+    for event, watcher in watchers.items():
+        tab.remove_listener(event, watcher)
+    assert faults == []
+
+
+def names(page):
+    return page.locator(".board tbody tr:visible th a").all_text_contents()
+
+
+def test_the_first_screen_has_the_answer_and_its_limits(visit):
+    page = visit("index.html")
+    assert page.locator(".answer").all_inner_texts()[:2] == ["tis", "gspo"]
+    assert page.evaluate("document.querySelector('.pair').getBoundingClientRect().bottom") < 800
+
+
+def test_no_page_is_wider_than_a_phone(visit, site):
+    others = [path.stem for path in site.glob("pages/*.html") if not path.stem.startswith(("algorithm-", "axis-"))]
+    for name in ("../index", "axis-lag", "algorithm-gspo", f"algorithm-{slug(HOSTILE)}", *others):
+        assert visit(f"pages/{name}.html", 360).evaluate("document.documentElement.scrollWidth") <= 360, name
+
+
+def test_a_phone_shows_all_four_axes_of_the_board(visit):
+    assert visit("index.html", 390).locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_stands_out_in_both_schemes(scheme, visit):
+    least, background = visit("index.html", scheme=scheme).evaluate(CONTRAST)
+    assert least >= 4.5
+    assert (background < 0.5) == (scheme == "dark")
+
+
+def test_the_keyboard_sorts_explains_and_follows_a_link(visit):
+    page = visit("index.html")
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.className") == "skip"
+    page.locator("th button", has_text="Lag").press("Enter")
+    assert names(page)[:2] == ["noise", "gspo"]
+    page.locator(".term", has_text="breaking point").press("Enter")
+    assert "first rung" in page.locator(":popover-open").inner_text()
+    page.keyboard.press("Escape")
+    assert page.locator(":popover-open").count() == 0
+    page.locator(".board").get_by_role("link", name="tis", exact=True).press("Enter")
+    page.wait_for_url("**/algorithm-tis.html")
+    assert page.locator("h1").inner_text() == "tis"
+
+
+def test_the_filter_keeps_the_named_entries(visit):
+    page = visit("pages/algorithms.html")
+    page.get_by_role("searchbox").fill("icepop, GEO")
+    assert page.locator("tbody tr:visible th a").all_inner_texts() == ["geo-mis", "geo-mis+tis", "icepop"]
+
+
+def test_curves_rise_and_fall_with_the_runs(visit):
+    page = visit("pages/algorithm-gspo.html")
+    page.wait_for_selector(".mean", state="attached")
+
+    def rise(rung):
+        heights = page.locator(f"[data-track={rung}] .mean").get_attribute("d").split("L")
+        return float(heights[0].split()[1]) - float(heights[-1].split()[1])
+
+    assert rise("lag-16") > 0 > rise("lag-64")
+    page.get_by_role("radio", name="Mismatch").check()
+    assert rise("lag-64") > 30 > abs(rise("lag-16"))
+    assert "NaN" not in page.locator(".curves").inner_html()
+
+
+def test_a_head_to_head_lives_in_its_address(visit):
+    page = visit("pages/compare.html#a=gspo&b=tis")
+    rows = {row.split("\t")[0]: row for row in page.locator("#scopes tbody tr").all_inner_texts()}
+    assert [rows[name].split()[-1] for name in ("Quantized sampler", "Asynchronous rollouts", "Reused batches")] == [
+        "tis",
+        "gspo",
+        "tie",
+    ]
+    # gspo holds one more rung, at an accuracy of 0.87: (0.87 - 0.46) / 0.54 / 3 = 0.253, less a little for growth.
+    assert "+0.25" in rows["Asynchronous rollouts"] or "+0.24" in rows["Asynchronous rollouts"]
+    assert page.locator("[data-track=lag-4] .mean").count() == 2
+    page.get_by_label("First").select_option("dapo")
+    page.wait_for_selector("#verdict:has-text('Overall they tie')")
+    assert page.url.endswith("#a=dapo&b=tis")
+    page.go_back()
+    page.wait_for_selector("#verdict:has-text('Overall, tis is ahead')")
+
+
+def test_a_head_to_head_with_odd_names(visit):
+    page = visit(f"pages/compare.html#a={slug(HOSTILE)}&b=<b>gone")
+    assert page.locator("#scopes thead a").first.text_content() == HOSTILE
+    assert "no entry <b>gone" in page.locator("#unknown").inner_text()
+    assert "not both run on every rung" in page.locator("#verdict").inner_text()
+
+
+def test_tables_need_no_script(browser, site):
+    page = browser.new_page(java_script_enabled=False)
+    page.goto((site / "index.html").as_uri(), timeout=PATIENCE)
+    assert names(page)[:5] == ["tis", "dapo", "gspo", "grpo", "noise"]
