@@ -63,7 +63,7 @@ def test_the_front_page_answers_for_each_stress(site):
 
 def test_a_control_is_labelled_and_unranked_though_it_scores_best(site):
     assert re.search(r"– noise control widened 14.3. 0\.[89]", words(site / "index.html"))  # noqa: RUF001
-    assert "| control | noise |" in (site / "README.md").read_text()
+    assert "| control | noise (" in (site / "README.md").read_text()
 
 
 def test_entries_without_runs_are_named_and_have_pages(site):
