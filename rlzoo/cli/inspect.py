@@ -1,0 +1,37 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from rlzoo.cli.common import CommonOptions, Outcome
+from rlzoo.errors import UserError
+
+
+@dataclass(frozen=True)
+class Options(CommonOptions):
+    """Show your trainer's mismatch, and what each correction would do to it, from one batch of log-probs.
+
+    Example: rlzoo inspect batch.safetensors --corrections tis:is_high=3 geo-mis+tis
+    """
+
+    dump: Positional[Path | None] = None
+    """A .safetensors, .npz or .pt file with old_logp, rollout_logp and mask, or verl's or TRL's names for them."""
+    corrections: tuple[str, ...] = ()
+    """Specs to try beside the usual ones."""
+
+
+def run(options: Options) -> Outcome:
+    if options.dump is None:
+        raise UserError(
+            "Name a dump, as in: rlzoo inspect batch.safetensors. docs/other-trainers.md shows how to write one."
+        )
+    from rlzoo.bench.inspection import inspect_dump
+
+    result = inspect_dump(options.dump, options.corrections)
+
+    def show() -> None:
+        from rlzoo.report.inspection import print_inspection
+
+        print_inspection(result)
+
+    return Outcome(result, show)

@@ -1,0 +1,40 @@
+"""`rlzoo inspect`'s result, for the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlzoo.files.text import printable
+from rlzoo.report.terminal import console, print_table
+
+
+def print_inspection(result: Mapping[str, Any]) -> None:
+    out = console()
+    keys = ", ".join(result["keys"].values())
+    out.print(printable(f"{result['file']}: {result['responses']:,} responses, {result['tokens']:,} tokens ({keys})"))
+    out.print(
+        f"Mismatch {result['mismatch']:.3g}: the standard deviation of rho = learner / sampler probability.",
+        end="\n\n",
+    )
+    for key, title in (("by_probability", "Learner's probability"), ("by_position", "Position in the response")):
+        print_table(
+            "",
+            (title, "Tokens", "Mismatch", "Mean rho", "Mean |log rho|"),
+            (
+                (
+                    f"{row['low']:g} to {row['high']:g}",
+                    f"{row['tokens']:,}",
+                    *(f"{row[name]:#.3g}" for name in ("mismatch", "rho_mean", "logp_abs_diff_mean")),
+                )
+                for row in result[key]
+            ),
+        )
+    print_table(
+        "",
+        ("Correction", "Masked", "Effective sample size", "Mean weight"),
+        (
+            (spec, f"{row['masked_fraction']:.2%}", f"{row['effective_sample_size']:.3f}", f"{row['mean_weight']:#.3g}")
+            for spec, row in result["corrections"].items()
+        ),
+    )
+    for warning in result["warnings"]:
+        out.print(printable(f"Warning: {warning['message']}"), style="yellow")
