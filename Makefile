@@ -1,11 +1,13 @@
 PYTHON ?= python3
+BASE ?= HEAD~1
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: bench test test-models test-cluster test-gpu lint docs speed scaling memory
+.PHONY: bench test test-models test-trainers test-cluster test-bare-gpu test-gpu lint verify docs findings speed speed-gpu scaling memory roofline
 
 bench: .venv/ready
-	$(BIN)/rlzoo bench --suite quick --out runs/quick
+	$(BIN)/rlzoo bench grpo tis gspo icepop --suite ladder --seeds 0 --out runs/short-ladder \
+		--tracks precision-int3 lag-16 reuse-16 rate-2x
 
 test: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -16,6 +18,10 @@ test-models: .venv/ready
 test-cluster: .venv-cluster/ready
 	tests/cluster/on_loopback .venv-cluster/bin/pytest tests/cluster/test_*.py
 
+# With the machine's own Python, torch and pytest, where rlzoo has been installed.
+test-bare-gpu:
+	$(PYTHON) -m pytest -m gpu tests/gpu
+
 test-gpu: .venv-gpu/ready
 	.venv-gpu/bin/pytest --override-ini addopts=--strict-markers -m gpu
 
@@ -25,6 +31,13 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+verify: .venv/ready
+	.ci/verify $(BASE)
+
+findings: .venv/ready
+	for study in told-apart growth-alone controls bias; do $(BIN)/rlzoo study $$study --publish || exit; done
+	$(BIN)/rlzoo leaderboard
+
 docs: .venv/ready
 	$(BIN)/rlzoo list --markdown > docs/algorithms.md
 	$(BIN)/python -m rlzoo.report.settings > docs/settings.md
@@ -32,7 +45,10 @@ docs: .venv/ready
 speed: .venv/ready .venv-trl/ready
 	@$(BIN)/python benchmark/speed/against_trl.py .venv-trl/bin/python
 
-scaling memory: .venv/ready
+speed-gpu:
+	@$(PYTHON) benchmark/speed/one_gpu.py
+
+scaling memory roofline: .venv/ready
 	@$(BIN)/python benchmark/speed/$@.py
 
 .venv/ready: pyproject.toml constraints.txt

@@ -22,7 +22,12 @@ def test_it_gets_a_column_and_is_kept_out_of_training(cli, tmp_path):
     files = ("--model", "model", "--data", "train.jsonl", "--test", "hard.jsonl")
     changes = ("task.second_test=easy.jsonl", "rollout.max_tokens=4", "engine.threads=1", *SMALL)
     assert "2 training problems overlap" in cli("train", *files, "--steps", 1, "--out", "run", "--set", *changes).err
-    assert cli.json("leaderboard", "run")["tracks"]["quantized"][0]["second_accuracy"]["value"] == 0
+    # A random model answers nothing, so figures that differ are put in, to see that each reaches its own column.
+    line = json.loads((tmp_path / "run/metrics.jsonl").read_text())
+    assert {"accuracy", "second_accuracy", "start_second_accuracy"} <= line.keys()
+    (tmp_path / "run/metrics.jsonl").write_text(json.dumps(line | {"accuracy": 0.25, "second_accuracy": 0.75}) + "\n")
+    (row,) = cli.json("leaderboard", "run")["tracks"]["quantized"]
+    assert [row[name]["value"] for name in ("accuracy", "second_accuracy")] == [0.25, 0.75]
     assert "| Accuracy (hard.jsonl) | Accuracy (easy.jsonl) |" in (tmp_path / "run/README.md").read_text()
 
 
