@@ -17,6 +17,9 @@ from rlzoo.models.native import NativeQwen3Moe, fits_kernel
 from rlzoo.models.qwen3_files import Qwen3MoeConfig, read_config, read_weights
 from rlzoo.models.qwen3_moe import Qwen3Moe
 
+START_MODELS = {"start": "", "start-dense": "dense", "start-long": "long"}
+"""The shipped checkpoints' folders, by the name that `model.source` gives them."""
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -27,8 +30,8 @@ class Loaded:
 
 def model_folder(source: str) -> Path:
     """The model's files on this machine, downloaded if `source` is a hub id."""
-    if source == "start":
-        return Path(str(files("rlzoo.start")))
+    if source in START_MODELS:
+        return Path(str(files("rlzoo.start"))) / START_MODELS[source]
     folder = Path(source).expanduser()
     if not folder.is_dir():
         if folder.is_absolute() or source.startswith(".") or source.count("/") > 1 or folder.exists():

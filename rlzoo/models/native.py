@@ -1,4 +1,4 @@
-"""Qwen3-MoE through the compiled kernel. At this size, PyTorch spends most of its time between operations."""
+"""Qwen3, dense or MoE, through the compiled kernel. At this size, PyTorch spends most of its time between operations."""
 
 import ctypes
 import weakref
@@ -172,7 +172,7 @@ class NativeQwen3Moe(Qwen3Moe):
         if tape:
             # The kernel adds to each weight's `grad` itself, which spares autograd a copy of every one.
             hidden.requires_grad_().register_hook(lambda dhidden: self._backward(weights, tape, dhidden))
-        return Forward(hidden, routes)
+        return Forward(hidden, routes if self.experts else None)
 
     def _backward(self, weights: Weights, tape: _Tape, dhidden: Tensor) -> None:
         grads = {}
@@ -233,7 +233,7 @@ class NativeQwen3Moe(Qwen3Moe):
             top_ids, top_logp = torch.arange(self.vocabulary).expand_as(all_logp), all_logp
         elif all_logp is not None:
             top_logp, top_ids = all_logp.topk(request.top_logprobs)
-        return Rollout(ids, starts, lengths, truncated, logp, routes, top_ids, top_logp)
+        return Rollout(ids, starts, lengths, truncated, logp, routes if self.experts else None, top_ids, top_logp)
 
     def _empty_routes(self, count: int, width: int) -> Tensor:
         shape = (count, width, self.config.num_hidden_layers, self.config.num_experts_per_tok)

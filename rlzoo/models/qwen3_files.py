@@ -1,4 +1,4 @@
-"""Qwen3-MoE checkpoints in Hugging Face format: the config, the tensor names and the files."""
+"""Qwen3 checkpoints, dense or MoE, in Hugging Face format: the config, the tensor names and the files."""
 
 import json
 import shutil
@@ -14,21 +14,18 @@ from torch import Tensor
 from rlzoo.errors import UserError
 from rlzoo.models.model import Weights
 
-# The variant that `Qwen3Moe` implements. Any other goes to transformers.
-_VARIANT = {
-    "model_type": "qwen3_moe",
-    "hidden_act": "silu",
-    "attention_bias": False,
-    "norm_topk_prob": True,
-    "tie_word_embeddings": False,
-    "decoder_sparse_step": 1,
-    "mlp_only_layers": [],
-    "use_sliding_window": False,
-}
+# The variants that `Qwen3Moe` implements. Any other goes to transformers.
+_SHARED = {"hidden_act": "silu", "attention_bias": False, "tie_word_embeddings": False, "use_sliding_window": False}
+_MOE = {"model_type": "qwen3_moe", **_SHARED, "norm_topk_prob": True, "decoder_sparse_step": 1, "mlp_only_layers": []}
+# Others' dense checkpoints stay with transformers, whose order of weights their stored runs rely on.
+_DENSE = {"model_type": "qwen3", **_SHARED, "written_by": "rlzoo"}
+_MOE_SIZES = ("num_experts", "num_experts_per_tok", "moe_intermediate_size")
 
 
 @dataclass(frozen=True)
 class Qwen3MoeConfig:
+    """A dense model has 0 experts, and `moe_intermediate_size` is then the width of its MLP."""
+
     vocab_size: int
     hidden_size: int
     num_hidden_layers: int
@@ -47,7 +44,7 @@ class Qwen3MoeConfig:
 
 
 def read_config(folder: Path) -> Qwen3MoeConfig | None:
-    """None unless the folder holds, in one file, the variant that we implement."""
+    """None unless the folder holds, in one file, a variant that we implement."""
     if not (folder / "model.safetensors").is_file():
         return None
     try:
@@ -57,8 +54,11 @@ def read_config(folder: Path) -> Qwen3MoeConfig | None:
     rope = stored.get("rope_parameters") or stored.get("rope_scaling") or {}
     stored = {"num_experts": stored.get("num_local_experts")} | stored | rope
     plain = rope.get("rope_type", rope.get("type", "default")) == "default"
-    if not plain or "head_dim" not in stored or any(stored.get(key) != value for key, value in _VARIANT.items()):
+    variant = _DENSE if stored.get("model_type") == "qwen3" else _MOE
+    if not plain or "head_dim" not in stored or any(stored.get(key) != value for key, value in variant.items()):
         return None
+    if variant is _DENSE:
+        stored |= zip(_MOE_SIZES, (0, 0, stored["intermediate_size"]), strict=True)
     return Qwen3MoeConfig(
         **{field.name: stored[field.name] for field in fields(Qwen3MoeConfig) if field.name in stored}
     )
@@ -68,7 +68,17 @@ def parameter_shapes(config: Qwen3MoeConfig) -> dict[str, tuple[int, ...]]:
     """transformers' parameter names, in the order that the compiled kernel reads them."""
     width, head, inner, experts = config.hidden_size, config.head_dim, config.moe_intermediate_size, config.num_experts
     query, key = config.num_attention_heads * head, config.num_key_value_heads * head
-    layer = {
+    routed = {
+        "mlp.gate.weight": (experts, width),
+        "mlp.experts.gate_up_proj": (experts, 2 * inner, width),
+        "mlp.experts.down_proj": (experts, width, inner),
+    }
+    dense = {
+        "mlp.gate_proj.weight": (inner, width),
+        "mlp.up_proj.weight": (inner, width),
+        "mlp.down_proj.weight": (width, inner),
+    }
+    layer: dict[str, tuple[int, ...]] = {
         "input_layernorm.weight": (width,),
         "self_attn.q_proj.weight": (query, width),
         "self_attn.k_proj.weight": (key, width),
@@ -77,9 +87,7 @@ def parameter_shapes(config: Qwen3MoeConfig) -> dict[str, tuple[int, ...]]:
         "self_attn.q_norm.weight": (head,),
         "self_attn.k_norm.weight": (head,),
         "post_attention_layernorm.weight": (width,),
-        "mlp.gate.weight": (experts, width),
-        "mlp.experts.gate_up_proj": (experts, 2 * inner, width),
-        "mlp.experts.down_proj": (experts, width, inner),
+        **(routed if experts else dense),
     }
     return {
         "model.embed_tokens.weight": (config.vocab_size, width),
@@ -135,14 +143,20 @@ def write_checkpoint(
         for part, view in per_expert(name, weight).items()
     }
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    described = {
-        "architectures": ["Qwen3MoeForCausalLM"],
-        "dtype": "float32",
-        "intermediate_size": config.moe_intermediate_size * config.num_experts_per_tok,
-    }
-    (folder / "config.json").write_text(json.dumps(described | _VARIANT | asdict(config), indent=2) + "\n")
+    (folder / "config.json").write_text(json.dumps(_described(config), indent=2) + "\n")
     if tokenizer_from:
         copy_companions(tokenizer_from, folder)
+
+
+def _described(config: Qwen3MoeConfig) -> dict[str, Any]:
+    routed = bool(config.num_experts)
+    return {
+        "architectures": ["Qwen3MoeForCausalLM" if routed else "Qwen3ForCausalLM"],
+        "dtype": "float32",
+        "intermediate_size": config.moe_intermediate_size * max(config.num_experts_per_tok, 1),
+        **(_MOE if routed else _DENSE),
+        **{key: value for key, value in asdict(config).items() if routed or key not in _MOE_SIZES},
+    }
 
 
 def copy_companions(source: Path, folder: Path) -> None:

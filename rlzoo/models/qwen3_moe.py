@@ -55,7 +55,7 @@ class Pass:
 
     def run(
         self, ids: Tensor, positions: Tensor, visible: Tensor | None = None, replay: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor | None]:
         """Final hidden states as [seq, pos, width], and routes as [seq, pos, layer, k]."""
         stream = functional.embedding(ids, self.weights["model.embed_tokens.weight"])
         angles = rotary_angles(self.config, positions)[:, None].to(stream.dtype)
@@ -65,13 +65,16 @@ class Pass:
             normed = self._norm(stream, f"{layer}.input_layernorm")
             stream = stream + self._attend(f"{layer}.self_attn", normed, angles, visible)
             normed = self._norm(stream, f"{layer}.post_attention_layernorm").flatten(0, 1)
+            if not self.config.num_experts:
+                stream = stream + self._dense(f"{layer}.mlp", normed).view_as(stream)
+                continue
             forced = None if replay is None else replay[:, :, index].flatten(0, 1).long()
             mixed, chosen = self._mix(f"{layer}.mlp", normed, forced)
             stream = stream + mixed.view_as(stream)
             routes.append(chosen.view(*ids.shape, -1).to(route_dtype(self.config.num_experts)))
-        return self._norm(stream, "model.norm"), torch.stack(routes, 2)
+        return self._norm(stream, "model.norm"), torch.stack(routes, 2) if routes else None
 
-    def feed(self, ids: Tensor, positions: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
+    def feed(self, ids: Tensor, positions: Tensor, visible: Tensor) -> tuple[Tensor, Tensor | None]:
         hidden, routes = self.run(ids, positions, visible)
         last = round_to(hidden[:, -1], wide(self.activations))
         return functional.linear(last, self.weights["lm_head.weight"]), routes
@@ -108,6 +111,12 @@ class Pass:
         )
         attended = round_to(attended.transpose(1, 2).flatten(2), self.activations)
         return functional.linear(attended, self.weights[f"{name}.o_proj.weight"])
+
+    def _dense(self, name: str, normed: Tensor) -> Tensor:
+        gate, up, down = (self.weights[f"{name}.{part}_proj.weight"] for part in ("gate", "up", "down"))
+        normed = round_to(normed, self.activations)
+        inner = functional.silu(functional.linear(normed, gate)) * functional.linear(normed, up)
+        return functional.linear(round_to(inner, self.activations), down)
 
     def _mix(self, name: str, normed: Tensor, chosen: Tensor | None) -> tuple[Tensor, Tensor]:
         top_k = self.config.num_experts_per_tok

@@ -1,16 +1,17 @@
-"""Makes the start checkpoint: a tiny Qwen3-MoE that imitates imperfect demonstrations of the wordy task."""
+"""Makes the start checkpoints: tiny Qwen3 models that imitate imperfect demonstrations of a wordy task."""
 
 import json
 import math
 import random
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from rlzoo.models.load_model import qwen3_model
-from rlzoo.models.qwen3_files import Qwen3MoeConfig, random_weights
+from rlzoo.models.load_model import model_folder, qwen3_model
+from rlzoo.models.qwen3_files import Qwen3MoeConfig, random_weights, read_weights
 from rlzoo.models.rollout import Rollout
 from rlzoo.tasks import wordy
 
@@ -31,12 +32,40 @@ CONFIG = Qwen3MoeConfig(
 STEPS, BATCH, PEAK_RATE, SLIP = 1300, 64, 3e-3, 0.12
 
 
+@dataclass(frozen=True)
+class Recipe:
+    config: Qwen3MoeConfig = CONFIG
+    task: type[wordy.WordyTask] = wordy.WordyTask
+    steps: int = STEPS
+    slip: float = SLIP
+    """The chance that a demonstrated sum is a random one. It sets the start accuracy."""
+    begins_from: str | None = None
+    """A model to continue, in place of random weights."""
+
+
+RECIPES = {
+    "start": Recipe(),
+    # Its one MLP is as wide as the two experts that a token of `start` uses.
+    "start-dense": Recipe(replace(CONFIG, num_experts=0, num_experts_per_tok=0, moe_intermediate_size=64)),
+    "start-long": Recipe(task=wordy.LongWordyTask, steps=700, slip=0.03, begins_from="start"),
+}
+
+
 def warm_start(
-    folder: Path, steps: int = STEPS, seed: int = 0, report: Callable[[int, float], None] | None = None
+    folder: Path,
+    steps: int | None = None,
+    seed: int = 0,
+    report: Callable[[int, float], None] | None = None,
+    recipe: Recipe = RECIPES["start"],
 ) -> None:
     torch.set_num_threads(1)
-    model, task, rng = qwen3_model(CONFIG, compiled=True), wordy.WordyTask(), random.Random(seed)
-    weights = {name: weight.requires_grad_() for name, weight in random_weights(CONFIG, seed).items()}
+    model, task, rng = qwen3_model(recipe.config, compiled=True), recipe.task(), random.Random(seed)
+    steps = recipe.steps if steps is None else steps
+    if recipe.begins_from:
+        first = read_weights(recipe.config, model_folder(recipe.begins_from))
+    else:
+        first = random_weights(recipe.config, seed)
+    weights = {name: weight.requires_grad_() for name, weight in first.items()}
     groups = [
         {"params": [weight for weight in weights.values() if weight.dim() > 1], "weight_decay": 0.1},
         {"params": [weight for weight in weights.values() if weight.dim() == 1], "weight_decay": 0.0},
@@ -47,7 +76,8 @@ def warm_start(
     )
     for step in range(steps):
         prompts = task.training_prompts(-1 - seed, step * BATCH, BATCH)
-        shown = Rollout.of([each.ids for each in prompts], [wordy.demonstration(each, rng, SLIP) for each in prompts])
+        responses = [wordy.demonstration(each, rng, recipe.slip, task.longest_demonstration) for each in prompts]
+        shown = Rollout.of([each.ids for each in prompts], responses)
         logits = model.logits(weights, model.forward(weights, shown, None).hidden)
         loss: Tensor = torch.nn.functional.cross_entropy(logits, shown.tokens[shown.mask])
         optimiser.zero_grad(set_to_none=False)

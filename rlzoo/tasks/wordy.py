@@ -4,7 +4,7 @@
     response  19 s19 w3 w41 7 s3 4 s7 w12 = s7 </s>
 
 Only the last three tokens are rewarded. The free order keeps entropy alive, and the filler words vary
-the length and supply unlikely tokens.
+the length and supply unlikely tokens. `wordy-long` has 14 to 19 numbers in place of 3 to 6.
 """
 
 import hashlib
@@ -41,19 +41,19 @@ def is_held_out(numbers: Sequence[int]) -> bool:
     return derive("held out", *sorted(numbers)) % 8 == 0
 
 
-def _problem(held_out: bool, *key: int | str) -> Prompt:
+def _problem(sizes: range, held_out: bool, *key: int | str) -> Prompt:
     rng = random.Random(derive(*key))
-    numbers = rng.sample(range(MODULUS), rng.choice(SIZES))
+    numbers = rng.sample(range(MODULUS), rng.choice(sizes))
     while is_held_out(numbers) != held_out:
         numbers = rng.sample(range(MODULUS), len(numbers))
     return Prompt((BOS, *(FIRST_NUMBER + n for n in numbers), COLON), str(sum(numbers) % MODULUS))
 
 
-def demonstration(prompt: Prompt, rng: random.Random, slip: float) -> list[int]:
+def demonstration(prompt: Prompt, rng: random.Random, slip: float, longest: int = _LONGEST_DEMONSTRATION) -> list[int]:
     """A worked response, in which each sum is replaced by a random one with chance `slip`."""
     numbers = [token - FIRST_NUMBER for token in prompt.ids[1:-1]]
     rng.shuffle(numbers)
-    spare, total, tokens = _LONGEST_DEMONSTRATION - 2 * len(numbers) - 3, 0, []
+    spare, total, tokens = longest - 2 * len(numbers) - 3, 0, []
     for number in numbers:
         total = rng.randrange(MODULUS) if rng.random() < slip else (total + number) % MODULUS
         tokens += [FIRST_NUMBER + number, FIRST_SUM + total]
@@ -68,6 +68,8 @@ def demonstration(prompt: Prompt, rng: random.Random, slip: float) -> list[int]:
 class WordyTask(Task):
     test_name = "held-out wordy sums"
     stop_ids = (EOS,)
+    sizes = SIZES
+    longest_demonstration = _LONGEST_DEMONSTRATION
 
     def __init__(self) -> None:
         super().__init__(len(WORDS))
@@ -75,15 +77,15 @@ class WordyTask(Task):
         self.fingerprint = hashlib.sha256(repr(sample).encode()).hexdigest()
 
     def training_prompts(self, seed: int, start: int, count: int) -> list[Prompt]:
-        return [_problem(False, seed, "problem", index) for index in range(start, start + count)]
+        return [_problem(self.sizes, False, seed, "problem", index) for index in range(start, start + count)]
 
     def test_prompts(self, limit: int) -> list[Prompt]:
         distinct: dict[frozenset[int], Prompt] = {}
         for index in count_from():
-            # About 18,000 sets are held out; the cap keeps the search for new ones short.
+            # About 18,000 short sets are held out; the cap keeps the search for new ones short.
             if len(distinct) == min(limit, 10_000):
                 break
-            prompt = _problem(True, "test", index)
+            prompt = _problem(self.sizes, True, "test", index)
             distinct.setdefault(frozenset(prompt.ids), prompt)
         return list(distinct.values())
 
@@ -96,5 +98,13 @@ class WordyTask(Task):
         return " ".join(WORDS[token] if token < len(WORDS) else "?" for token in ids)
 
 
-TASKS: dict[str, type[WordyTask]] = {"wordy": WordyTask}
+class LongWordyTask(WordyTask):
+    """Responses are three times as long, and most of the difficulty is in using every number exactly once."""
+
+    test_name = "held-out long wordy sums"
+    sizes = range(14, 20)
+    longest_demonstration = 94
+
+
+TASKS: dict[str, type[WordyTask]] = {"wordy": WordyTask, "wordy-long": LongWordyTask}
 """The built-in tasks, by the name that `task.data` gives them."""

@@ -10,7 +10,7 @@ inline void backward_chunk(const Tensors& weights, const Tensors& grads, const C
     for (size_t i = 0; i < chunk.predictors.size(); i++) add_scaled<HIDDEN>(dstream + chunk.predictors[i] * HIDDEN, dhidden + i * HIDDEN);
     rms_norm_backward<HIDDEN, false>(count, chunk.stream.data, weights.final_norm, dstream, dstream, grads.final_norm);
     for (int l = LAYERS - 1; l >= 0; l--) {
-        experts_backward(count, weights.layers[l], grads.layers[l], chunk.experts[l], dstream);
+        mlp_backward(count, weights.layers[l], grads.layers[l], chunk.mlp[l], dstream);
         attention_backward(chunk.tokens, angles, weights.layers[l], grads.layers[l], chunk.attention[l], l ? nullptr : &dwords, dstream);
     }
     for (int t = 0; t < count; t++) add_scaled<HIDDEN>(grads.embedding + chunk.tokens.ids[t] * HIDDEN, dstream + t * HIDDEN);

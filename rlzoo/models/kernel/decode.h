@@ -54,7 +54,7 @@ struct Decoder : Pass {
         run(model, job.angles, false, false, job.count * job.width);
         for (auto& [row, token] : going) {
             int length = job.prompt_lengths[row], group = row / job.group_size;
-            std::copy_n(&tokens.routes[(token + 1 - length) * ROUTE], length * ROUTE, job.routes + row * job.width * ROUTE);
+            if (EXPERTS) std::copy_n(&tokens.routes[(token + 1 - length) * ROUTE], length * ROUTE, job.routes + row * job.width * ROUTE);
             if (row % job.group_size == 0) copy<HIDDEN>(stream.data + group * HIDDEN, stream.data + token * HIDDEN);
             token = group;
         }
@@ -115,7 +115,7 @@ struct Decoder : Pass {
             if (going.empty()) break;
             run(model, job.angles, false, false, job.count * job.width);
             for (auto [row, token] : going)
-                std::memcpy(job.routes + (row * job.width + job.prompt_lengths[row] + t) * ROUTE, &tokens.routes[token * ROUTE], ROUTE);
+                if (EXPERTS) std::memcpy(job.routes + (row * job.width + job.prompt_lengths[row] + t) * ROUTE, &tokens.routes[token * ROUTE], ROUTE);
         }
     }
 };

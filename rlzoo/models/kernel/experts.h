@@ -1,6 +1,6 @@
 // The experts' half of a block, forwards and backwards.
 #pragma once
-#include "layers.h"
+#include "swiglu.h"
 
 constexpr int EXPERT_ROWS = 60;  // an expert takes this many tokens at a time
 
@@ -69,14 +69,14 @@ struct Routing {
     }
 };
 
-struct ExpertsSaved {
+struct MlpSaved {
     Routing routing;
     Buffer input, gate_up;  // by token; in the order of Routing::sorted
 };
 
 // stream += the gated experts' outputs. With `replay`, tokens.routes is read, and otherwise written.
-OUTLINED void experts_forward(Tokens& tokens, int layer, bool replay, const LayerTensors& w, const LayerMatrices& m,
-                            Format narrow, Format wide, bool keep, ExpertsSaved& saved, float* stream) {
+OUTLINED void mlp_forward(Tokens& tokens, int layer, bool replay, const LayerTensors& w, const LayerMatrices& m,
+                            Format narrow, Format wide, bool keep, MlpSaved& saved, float* stream) {
     static thread_local Buffer normed_buffer, logit_buffer;
     alignas(64) float rows_in[std::max(BLOCK, EXPERT_ROWS) * HIDDEN], inner[EXPERT_ROWS * INNER];
     int count = tokens.size();
@@ -86,7 +86,7 @@ OUTLINED void experts_forward(Tokens& tokens, int layer, bool replay, const Laye
     for (int first = 0; first < count; first += BLOCK) {
         int rows = std::min(BLOCK, count - first);
         float *block = normed + first * HIDDEN, *for_router = wide.exact() ? block : rows_in;
-        rms_norm<HIDDEN>(rows, stream + first * HIDDEN, w.expert_norm, block);
+        rms_norm<HIDDEN>(rows, stream + first * HIDDEN, w.mlp_norm, block);
         if (!wide.exact()) std::copy_n(block, rows * HIDDEN, for_router);
         round_rows<HIDDEN>(rows, for_router, wide);
         linear<HIDDEN, EXPERTS>(rows, for_router, m.router, logits + first * EXPERTS, {m.experts[0].gate_up, 2 * INNER * HIDDEN});
@@ -106,8 +106,7 @@ OUTLINED void experts_forward(Tokens& tokens, int layer, bool replay, const Laye
         Ahead ahead(m.experts[e].down, INNER * HIDDEN * (next == e + 1 ? 3 : 1));
         routing.gather(first, rows, normed, rows_in);
         linear<HIDDEN, 2 * INNER>(rows, rows_in, m.experts[e].gate_up, both, std::move(ahead));
-        for (int r = 0; r < rows; r++, both += 2 * INNER)
-            UNROLLED for (int i = 0; i < INNER; i += LANES) at(inner + r * INNER + i) = at(both + i) * sigmoid(at(both + i)) * at(both + INNER + i);
+        for (int r = 0; r < rows; r++, both += 2 * INNER) swiglu(both, both + INNER, inner + r * INNER);
         round_rows<INNER>(rows, inner, narrow);
         linear<INNER, HIDDEN>(rows, inner, m.experts[e].down, rows_in, std::move(ahead));
         for (int r = 0; r < rows; r++) {
@@ -117,7 +116,7 @@ OUTLINED void experts_forward(Tokens& tokens, int layer, bool replay, const Laye
     });
 }
 
-OUTLINED void experts_backward(int count, const LayerTensors& w, const LayerTensors& grads, const ExpertsSaved& saved,
+OUTLINED void mlp_backward(int count, const LayerTensors& w, const LayerTensors& grads, const MlpSaved& saved,
                              float* dstream) {
     static thread_local Buffer normed_buffer, dnormed_buffer, dgate_buffer;
     alignas(64) float rows_in[EXPERT_ROWS * HIDDEN], inner[EXPERT_ROWS * INNER], dboth[EXPERT_ROWS * 2 * INNER];
@@ -125,25 +124,17 @@ OUTLINED void experts_backward(int count, const LayerTensors& w, const LayerTens
     const float* gates = routing.gates.data;
     float *normed = normed_buffer.reserve(count * HIDDEN), *dnormed = dnormed_buffer.zeros(count * HIDDEN);
     float* dgates = dgate_buffer.reserve(count * TOP_K);
-    rms_norm<HIDDEN>(count, saved.input.data, w.expert_norm, normed);
+    rms_norm<HIDDEN>(count, saved.input.data, w.mlp_norm, normed);
     routing.each_run([&](int e, int first, int rows, int next) {
         constexpr int SIZE = HIDDEN * INNER;
         const float* both = saved.gate_up.data + first * 2 * INNER;
         routing.gather(first, rows, dstream, rows_in);
         linear<HIDDEN, INNER>(rows, rows_in, w.down + e * SIZE, inner, {both, (size_t)rows * 2 * INNER});
         for (int r = 0; r < rows; r++, both += 2 * INNER) {
-            float gate = gates[routing.sorted[first + r]];
-            Vec dgate{};
+            int choice = routing.sorted[first + r];
+            float* d = dboth + r * 2 * INNER;
             if (r < HIDDEN) prefetch<INNER>(grads.down + e * SIZE + r * INNER);
-            UNROLLED for (int i = 0; i < INNER; i += LANES) {
-                // The gradient of the inner values gives way to the values themselves.
-                Vec open = sigmoid(at(both + i)), silu = at(both + i) * open, up = at(both + INNER + i), d = at(inner + r * INNER + i);
-                dgate += d * (silu * up);
-                at(inner + r * INNER + i) = gate * (silu * up);
-                at(dboth + r * 2 * INNER + i) = gate * d * up * (open + silu * (1 - open));
-                at(dboth + r * 2 * INNER + INNER + i) = gate * d * silu;
-            }
-            dgates[routing.sorted[first + r]] = sum_lanes(dgate)[0];
+            dgates[choice] = swiglu_backward(both, both + INNER, gates[choice], inner + r * INNER, d, d + INNER);
         }
         weight_gradient<INNER, HIDDEN>(rows, rows_in, inner, grads.down + e * SIZE, {grads.gate_up + 2 * e * SIZE, 2 * SIZE});
         routing.gather(first, rows, normed, rows_in);
@@ -162,6 +153,6 @@ OUTLINED void experts_backward(int count, const LayerTensors& w, const LayerTens
         Ahead ahead(saved.input.data + offset, rows * HIDDEN);
         weight_gradient<HIDDEN, EXPERTS>(rows, dlogits, normed + offset, grads.router, std::move(ahead));
         linear<EXPERTS, HIDDEN, true>(rows, dlogits, w.router, dnormed + offset, std::move(ahead));
-        rms_norm_backward<HIDDEN>(rows, saved.input.data + offset, w.expert_norm, dnormed + offset, dstream + offset, grads.expert_norm);
+        rms_norm_backward<HIDDEN>(rows, saved.input.data + offset, w.mlp_norm, dnormed + offset, dstream + offset, grads.mlp_norm);
     }
 }

@@ -44,7 +44,7 @@ Fault forward(const Tensors* weights, const Sequences* batch, Tape* tape, float*
             return LENGTHS;
     uint8_t highest = 0;
     for (int64_t i = 0; batch->replay && i < cells * ROUTE; i++) highest = std::max(highest, batch->replay[i]);
-    if (highest >= EXPERTS) return REPLAY;
+    if (batch->replay && highest >= EXPERTS) return REPLAY;
 
     const Prepared& model = prepare(*weights, EXACT, EXACT);
     int budget = 1 + total / std::max<int64_t>(1, (total + CHUNK_TOKENS / 2) / CHUNK_TOKENS);

@@ -1,7 +1,11 @@
 // The whole model's forward pass. Padding is never computed, and a beginning that sequences share is computed once.
 #pragma once
 #include "attention.h"
+#if EXPERTS
 #include "experts.h"
+#else
+#include "dense.h"
+#endif
 
 // One set of weights, laid out for the forward pass.
 struct Prepared {
@@ -22,7 +26,7 @@ struct Prepared {
 struct Pass {
     Tokens tokens;
     AttentionSaved attention[LAYERS];
-    ExpertsSaved experts[LAYERS];
+    MlpSaved mlp[LAYERS];
     Buffer stream;
 
     // With `cached` places, keys and values outlast the call. With `keep`, so does all that the backward pass needs.
@@ -34,7 +38,7 @@ struct Pass {
             AttentionSaved& saved = attention[keep || cached ? l : 0];
             saved.kv.reserve((cached ? cached : tokens.size()) * KV);
             attention_forward(tokens, angles, w, model.layers[l], l ? nullptr : &model.words, model.narrow, keep, saved, stream.data);
-            experts_forward(tokens, l, replay, w, model.layers[l], model.narrow, model.wide, keep, experts[keep ? l : 0], stream.data);
+            mlp_forward(tokens, l, replay, w, model.layers[l], model.narrow, model.wide, keep, mlp[keep ? l : 0], stream.data);
         }
     }
 };
@@ -44,7 +48,7 @@ struct Sequences {
     const int64_t *ids, *prompt_lengths, *lengths;
     const float* angles;    // [width, HEAD]
     const uint8_t* replay;  // [count, width, LAYERS, TOP_K], or null
-    uint8_t* routes;        // the same shape; written
+    uint8_t* routes;        // the same shape; written, unless the model is dense
 
     int inputs(int row) const { return prompt_lengths[row] + std::max<int>(lengths[row] - 1, 0); }
 
@@ -88,7 +92,7 @@ struct Chunk : Pass {
     // Writes the routes of rows [first, last), and the final hidden state of each predictor.
     void report(const Prepared& model, const Sequences& batch, int first, int last, float* hidden) const {
         for (int row = first; row < last; row++)
-            for (int p = 0; p < batch.inputs(row); p++)
+            for (int p = 0; EXPERTS && p < batch.inputs(row); p++)
                 std::memcpy(batch.routes + (row * batch.width + p) * ROUTE, &tokens.routes[tokens.paths[(row - first) * tokens.width + p] * ROUTE], ROUTE);
         for (size_t i = 0; i < predictors.size(); i++) copy<HIDDEN>(hidden + i * HIDDEN, stream.data + predictors[i] * HIDDEN);
         rms_norm<HIDDEN>(predictors.size(), hidden, model.weights.final_norm, hidden);

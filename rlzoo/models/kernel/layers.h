@@ -1,4 +1,5 @@
 // What the halves of a Qwen3 block share. Sizes (LAYERS, HIDDEN, ...) are fixed on the compiler's command line.
+// A dense model has EXPERTS and TOP_K of 0.
 #pragma once
 #include "matmul.h"
 
@@ -7,7 +8,12 @@ constexpr int BLOCK = 96;  // tokens that go through a sequence of products toge
 
 // Weights or their gradients, in the order of qwen3_files.parameter_shapes.
 struct LayerTensors {
-    float *attention_norm, *q, *k, *v, *o, *q_norm, *k_norm, *expert_norm, *router, *gate_up, *down;
+    float *attention_norm, *q, *k, *v, *o, *q_norm, *k_norm, *mlp_norm;
+#if EXPERTS
+    float *router, *gate_up, *down;
+#else
+    float *gate, *up, *down;
+#endif
 };
 struct Tensors {
     float *embedding, *final_norm, *head;
@@ -16,18 +22,28 @@ struct Tensors {
 
 // The forward pass reads each matrix as [in, out].
 struct alignas(64) LayerMatrices {
-    float q[HIDDEN * QUERY], k[HIDDEN * KEY], v[HIDDEN * KEY], o[QUERY * HIDDEN], router[HIDDEN * EXPERTS];
+    float q[HIDDEN * QUERY], k[HIDDEN * KEY], v[HIDDEN * KEY], o[QUERY * HIDDEN];
+#if EXPERTS
+    float router[HIDDEN * EXPERTS];
     struct {
         float gate_up[HIDDEN * 2 * INNER], down[INNER * HIDDEN];
     } experts[EXPERTS];
+#else
+    float gate[HIDDEN * INNER], up[HIDDEN * INNER], down[INNER * HIDDEN];
+#endif
 
     void fill(const LayerTensors& w) {
         transpose<QUERY, HIDDEN>(w.q, q), transpose<KEY, HIDDEN>(w.k, k), transpose<KEY, HIDDEN>(w.v, v);
-        transpose<HIDDEN, QUERY>(w.o, o), transpose<EXPERTS, HIDDEN>(w.router, router);
+        transpose<HIDDEN, QUERY>(w.o, o);
+#if EXPERTS
+        transpose<EXPERTS, HIDDEN>(w.router, router);
         for (int e = 0; e < EXPERTS; e++) {
             transpose<2 * INNER, HIDDEN>(w.gate_up + e * 2 * INNER * HIDDEN, experts[e].gate_up);
             transpose<HIDDEN, INNER>(w.down + e * HIDDEN * INNER, experts[e].down);
         }
+#else
+        transpose<INNER, HIDDEN>(w.gate, gate), transpose<INNER, HIDDEN>(w.up, up), transpose<HIDDEN, INNER>(w.down, down);
+#endif
     }
 };
 
