@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from rlzoo.cli.common import CommonOptions, Outcome, require_at_least, tell
 from rlzoo.errors import UserError
@@ -7,7 +8,10 @@ from rlzoo.errors import UserError
 
 @dataclass(frozen=True)
 class Options(CommonOptions):
-    """Train the start checkpoint from random weights, on demonstrations of the wordy task."""
+    """Train a start checkpoint again, on demonstrations of its wordy task.
+
+    Example: rlzoo warmstart --model start-dense --out runs/start-dense
+    """
 
     out: Path = Path("runs/start")
     """The folder for the checkpoint."""
@@ -15,6 +19,8 @@ class Options(CommonOptions):
     """Supervised steps. By default, as many as the shipped checkpoint had."""
     seed: int = 0
     """Fixes the initial weights and the demonstrations."""
+    model: Literal["start", "start-dense", "start-long"] = "start"
+    """Which one: the MoE, its dense twin, or the MoE trained further on `wordy-long`."""
 
 
 def run(options: Options) -> Outcome:
@@ -24,12 +30,14 @@ def run(options: Options) -> Outcome:
         raise UserError(f"{options.out} already holds a model. Choose another --out, or remove it first.")
     from rlzoo.files.writing import make_folder
     from rlzoo.models.load_model import weights_hash
-    from rlzoo.models.warmstart import STEPS, warm_start
+    from rlzoo.models.warmstart import RECIPES, warm_start
 
     def report(step: int, loss: float) -> None:
         tell([f"step {step}: loss {loss:.3f}"] if step % 100 == 0 else [])
 
     make_folder(options.out)
-    warm_start(options.out, options.steps or STEPS, options.seed, report)
+    recipe = RECIPES[options.model]
+    warm_start(options.out, options.steps, options.seed, report, recipe)
     result = {"folder": str(options.out), "weights_sha256": weights_hash(options.out)}
-    return Outcome(result, lambda: print(f"Written to {options.out}. `rlzoo eval --model {options.out}` measures it."))
+    command = f"rlzoo eval --model {options.out} --data {recipe.task}"
+    return Outcome(result, lambda: print(f"Written to {options.out}. `{command}` measures it."))

@@ -46,20 +46,21 @@ def decode(
         routes[:, :width][torch.arange(width, device=device) < starts[:, None]] = prompt_routes[owners][visible]
     top = min(request.top_logprobs, logits.shape[1])
     logp, top_logp = torch.zeros(count, limit, device=device), torch.zeros(count, limit, top, device=device)
-    top_ids, lengths = top_logp.long(), torch.zeros_like(starts)
+    top_ids, lengths, responses = top_logp.long(), torch.zeros_like(starts), logp.long()
+    response_routes = None if routes is None else routes.new_zeros(count, limit, *routes.shape[2:])
     draws = torch.from_numpy(uniforms(request.seeds, limit)).to(device)
     stop_ids = torch.tensor(list(request.stop_ids), dtype=torch.long, device=device)
 
+    # Finished rows run on until they are dropped. What they write is cleared afterwards.
     rows, going = torch.arange(count, device=device), torch.ones(count, dtype=torch.bool, device=device)
     for t in range(limit):
-        all_logp = (round_to(logits.float(), wide(activations)) / request.temperature).log_softmax(-1)
+        logits = round_to(logits.float(), wide(activations))
+        all_logp = (logits if request.temperature == 1 else logits / request.temperature).log_softmax(-1)
         tokens = _sample(all_logp, draws[rows, t]) if given is None else given.tokens[rows, t]
-        live = rows[going]
-        ids[live, starts[live] + t] = tokens[going]
-        logp[live, t] = all_logp.gather(1, tokens[:, None])[going, 0]
-        lengths[live] += 1
+        responses[rows, t], logp[rows, t] = tokens, all_logp.gather(1, tokens[:, None])[:, 0]
+        lengths.index_add_(0, rows, going.long())
         if top:
-            top_logp[live, t], top_ids[live, t] = all_logp[going].topk(top)
+            top_logp[rows, t], top_ids[rows, t] = all_logp.topk(top)
         going = going & (~torch.isin(tokens, stop_ids) if given is None else given.lengths[rows] > t + 1)
         remaining = int(going.sum())
         if remaining == 0 or t + 1 == limit:
@@ -70,9 +71,16 @@ def decode(
             rows, tokens, visible, going = rows[kept], tokens[kept], visible[kept], going[kept]
         visible = torch.nn.functional.pad(visible, (0, 1), value=True)
         logits, step_routes = decoder.feed(tokens[:, None], (starts[rows] + t)[:, None], visible)
-        if routes is not None and step_routes is not None:
-            routes[rows[going], starts[rows[going]] + t] = step_routes[going, 0]
+        if response_routes is not None and step_routes is not None:
+            response_routes[rows, t] = step_routes[:, 0]
 
+    steps = torch.arange(limit, device=device)
+    for written in (responses, logp, top_ids, top_logp):
+        written[steps >= lengths[:, None]] = 0
+    ids.scatter_(1, starts[:, None] + steps, responses)
+    if routes is not None and response_routes is not None:
+        response_routes[steps >= lengths[:, None] - 1] = 0
+        routes[torch.arange(count, device=device)[:, None], starts[:, None] + steps] = response_routes
     truncated = ~torch.isin(ids.gather(1, (starts + lengths - 1)[:, None])[:, 0], stop_ids)
     return Rollout(ids, starts, lengths, truncated, logp, routes, *((top_ids, top_logp) if top else ()))
 

@@ -1,4 +1,4 @@
-"""Qwen3, dense or MoE, through the compiled kernel. At this size, PyTorch spends most of its time between operations."""
+"""Qwen3, dense or MoE, through the compiled kernel. At this size, PyTorch's time goes between operations."""
 
 import ctypes
 import weakref

@@ -1,16 +1,24 @@
-"""Qwen3-MoE in plain PyTorch. It needs no transformers, and is what the compiled kernel is tested against."""
+"""Qwen3, dense or MoE, in plain PyTorch. It needs no transformers, and the compiled kernel is tested against it."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from rlzoo.models.decoding import decode
-from rlzoo.models.model import Forward, Weights, at_responses, route_dtype, used_inputs
+from rlzoo.models.model import Forward, Weights, route_dtype, used_inputs
+from rlzoo.models.packing import pack
 from rlzoo.models.precision import round_to, wide
 from rlzoo.models.qwen3_files import Qwen3MoeConfig, write_checkpoint
+from rlzoo.models.qwen3_parts import paired, per_expert_linear, rms_norm, rotate
 from rlzoo.models.rollout import Request, Rollout
+
+# Up to this many words, the first layer's projections are computed once for each and looked up.
+_LOOKUP_WORDS = 512
 
 
 class Qwen3Moe:
@@ -23,17 +31,31 @@ class Qwen3Moe:
 
     def forward(self, weights: Weights, rollout: Rollout, replay: Tensor | None) -> Forward:
         ids = used_inputs(rollout)
-        positions = torch.arange(ids.shape[1], device=ids.device)[None]
-        replay = None if replay is None else replay[:, : ids.shape[1]]
-        return at_responses(rollout, *Pass(self.config, weights).run(ids, positions, replay=replay))
+        count, width = ids.shape
+        replay = None if replay is None else replay[:, :width].expand(count, -1, -1, -1)
+        cells, tokens = pack(ids, rollout.prompt_lengths + rollout.lengths - 1, replay)
+
+        def attend(_: int, *projected: Tensor) -> Tensor:
+            padded = (each.index_select(0, tokens.flatten()).unflatten(0, ids.shape) for each in projected)
+            return _attention(*(each.transpose(1, 2) for each in padded), None).index_select(0, cells)
+
+        forced = None if replay is None else replay.flatten(0, 1)[cells]
+        hidden, routes = Pass(self.config, weights).layers(ids.flatten()[cells], cells % width, attend, forced)
+        predictors = tokens.gather(1, rollout.predictors.clamp(max=width - 1))[rollout.mask]
+        if routes is not None:
+            routes = functional.pad(routes[tokens], (0, 0, 0, 0, 0, rollout.ids.shape[1] - width))
+        return Forward(hidden.index_select(0, predictors), routes)
 
     def logits(self, weights: Weights, hidden: Tensor) -> Tensor:
         return functional.linear(hidden, weights["lm_head.weight"])
 
     def generate(self, weights: Weights, activations: str, request: Request, given: Rollout | None) -> Rollout:
         capacity = max(map(len, request.prompts)) + request.max_tokens
-        decoder = Pass(self.config, weights, activations, capacity)
-        return decode(decoder, activations, request, given, weights["lm_head.weight"].device)
+        with torch.inference_mode():
+            decoder = Pass(self.config, weights, activations, capacity)
+            rollout = decode(decoder, activations, request, given, weights["lm_head.weight"].device)
+        # Autograd refuses tensors that were made in inference mode.
+        return Rollout(**{name: tensor.clone() for name, tensor in rollout.tensors().items()})
 
     def save(self, weights: Weights, folder: Path) -> None:
         write_checkpoint(self.config, weights, folder, tokenizer_from=self.source)
@@ -46,33 +68,40 @@ def rotary_angles(config: Qwen3MoeConfig, positions: Tensor) -> Tensor:
     return torch.cat([angles.cos(), angles.sin()], -1)
 
 
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """From [seq, head, pos, dim] to [seq * pos, head * dim]. Causal, unless there is a mask."""
+    attended = functional.scaled_dot_product_attention(
+        query, key, value, mask, is_causal=mask is None, enable_gqa=key.shape[1] != query.shape[1]
+    )
+    return attended.transpose(1, 2).reshape(-1, query.shape[1] * query.shape[3])
+
+
+class _Projection(NamedTuple):
+    """Of queries and keys together, their heads `paired`."""
+
+    matrix: Tensor  # [head * dim, width]
+    norm: Tensor  # [head, dim]
+
+
 class Pass:
     """The model's arithmetic with one set of weights. Given a capacity, it keeps a key-value cache."""
 
     def __init__(self, config: Qwen3MoeConfig, weights: Weights, activations: str = "exact", capacity: int = 0) -> None:
         self.config, self.weights, self.activations, self.capacity = config, weights, activations, capacity
-        self.cache: dict[str, Tensor] = {}
+        self.cache: dict[int, Tensor] = {}  # by layer, [key or value, seq, head, pos, dim]
+        self._heads = (config.num_attention_heads, config.num_key_value_heads)
+        self._projections = [self._joined(index) for index in range(config.num_hidden_layers)]
+        self._embedding = weights["model.embed_tokens.weight"]
+        self._words = self._project(0, self._embedding) if config.vocab_size <= _LOOKUP_WORDS else None
 
     def run(
         self, ids: Tensor, positions: Tensor, visible: Tensor | None = None, replay: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Final hidden states as [seq, pos, width], and routes as [seq, pos, layer, k]."""
-        stream = functional.embedding(ids, self.weights["model.embed_tokens.weight"])
-        angles = rotary_angles(self.config, positions)[:, None].to(stream.dtype)
-        routes = []
-        for index in range(self.config.num_hidden_layers):
-            layer = f"model.layers.{index}"
-            normed = self._norm(stream, f"{layer}.input_layernorm")
-            stream = stream + self._attend(f"{layer}.self_attn", normed, angles, visible)
-            normed = self._norm(stream, f"{layer}.post_attention_layernorm").flatten(0, 1)
-            if not self.config.num_experts:
-                stream = stream + self._dense(f"{layer}.mlp", normed).view_as(stream)
-                continue
-            forced = None if replay is None else replay[:, :, index].flatten(0, 1).long()
-            mixed, chosen = self._mix(f"{layer}.mlp", normed, forced)
-            stream = stream + mixed.view_as(stream)
-            routes.append(chosen.view(*ids.shape, -1).to(route_dtype(self.config.num_experts)))
-        return self._norm(stream, "model.norm"), torch.stack(routes, 2) if routes else None
+        attend = partial(self._attend, ids.shape, None if visible is None else self._mask(visible, ids.shape[1]))
+        forced = None if replay is None else replay.flatten(0, 1)
+        hidden, routes = self.layers(ids.flatten(), positions.expand_as(ids).flatten(), attend, forced)
+        return hidden.unflatten(0, ids.shape), None if routes is None else routes.unflatten(0, ids.shape)
 
     def feed(self, ids: Tensor, positions: Tensor, visible: Tensor) -> tuple[Tensor, Tensor | None]:
         hidden, routes = self.run(ids, positions, visible)
@@ -80,37 +109,67 @@ class Pass:
         return functional.linear(last, self.weights["lm_head.weight"]), routes
 
     def select(self, rows: Tensor) -> None:
-        self.cache = {name: cached[:, rows] for name, cached in self.cache.items()}
+        self.cache = {layer: cached.index_select(1, rows) for layer, cached in self.cache.items()}
+
+    def layers(
+        self, ids: Tensor, positions: Tensor, attend: Callable[..., Tensor], replay: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Over a flat list of tokens. Only `attend(layer, query, key, value)` knows which belong together."""
+        stream, routes = self._embedding.index_select(0, ids), []
+        turns = torch.complex(*rotary_angles(self.config, positions)[:, None].to(stream.dtype).chunk(2, -1))
+        for index in range(self.config.num_hidden_layers):
+            layer = f"model.layers.{index}"
+            if index == 0 and self._words:
+                heads, value = (each.index_select(0, ids) for each in self._words)
+            else:
+                heads, value = self._project(index, stream)
+            attended = round_to(attend(index, *rotate(heads, turns).split(self._heads, 1), value), self.activations)
+            stream = torch.addmm(stream, attended, self.weights[f"{layer}.self_attn.o_proj.weight"].T)
+            normed = self._norm(stream, f"{layer}.post_attention_layernorm")
+            if self.config.num_experts:
+                stream, chosen = self._mix(f"{layer}.mlp", stream, normed, None if replay is None else replay[:, index])
+                routes.append(chosen)
+            else:
+                stream = stream + self._dense(f"{layer}.mlp", normed)
+        used = torch.stack(routes, 1).to(route_dtype(self.config.num_experts)) if routes else None
+        return self._norm(stream, "model.norm"), used
 
     def _norm(self, values: Tensor, name: str) -> Tensor:
-        weight = self.weights[f"{name}.weight"]
-        return functional.rms_norm(values, weight.shape, weight, self.config.rms_norm_eps)
+        return rms_norm(values, self.weights[f"{name}.weight"], self.config.rms_norm_eps)
 
-    def _attend(self, name: str, normed: Tensor, angles: Tensor, visible: Tensor | None) -> Tensor:
-        normed = round_to(normed, self.activations)
-        query, key, value = (
-            functional.linear(normed, self.weights[f"{name}.{part}_proj.weight"])
-            .unflatten(-1, (-1, self.config.head_dim))
-            .transpose(1, 2)
-            for part in "qkv"
-        )
-        query = _rotate(self._norm(query, f"{name}.q_norm"), angles)
-        key = _rotate(self._norm(key, f"{name}.k_norm"), angles)
-        allowed = None
-        if visible is not None:
-            new, end = key.shape[2], visible.shape[1]
-            if name not in self.cache:
-                self.cache[name] = key.new_zeros(2, *key.shape[:2], self.capacity, key.shape[3])
-            self.cache[name][:, :, :, end - new : end] = torch.stack([key, value])
-            key, value = self.cache[name][:, :, :, :end]
-            distance = torch.arange(end - new, end, device=key.device)[:, None] - torch.arange(end, device=key.device)
+    def _joined(self, index: int) -> _Projection:
+        name, parts = f"model.layers.{index}.self_attn", list(zip("qk", self._heads, strict=True))
+        matrix = torch.cat([self.weights[f"{name}.{part}_proj.weight"] for part, _ in parts])
+        norm = torch.stack([self.weights[f"{name}.{part}_norm.weight"] for part, count in parts for _ in range(count)])
+        return _Projection(paired(matrix.unflatten(0, norm.shape), 1).flatten(0, 1), paired(norm, 1))
+
+    def _project(self, index: int, stream: Tensor) -> tuple[Tensor, Tensor]:
+        """Queries and keys, normalised but not yet rotated, and values. Both are [token, head, dim]."""
+        normed = round_to(self._norm(stream, f"model.layers.{index}.input_layernorm"), self.activations)
+        matrix, norm = self._projections[index]
+        heads = rms_norm(functional.linear(normed, matrix).view(-1, *norm.shape), None, self.config.rms_norm_eps)
+        value = functional.linear(normed, self.weights[f"model.layers.{index}.self_attn.v_proj.weight"])
+        return heads * norm, value.view(len(stream), -1, self.config.head_dim)
+
+    def _mask(self, visible: Tensor, new: int) -> Tensor:
+        """What to add to the scores of the last `new` positions."""
+        allowed, end = visible[:, None, None], visible.shape[1]
+        if new > 1:
+            columns = torch.arange(end, device=visible.device)
+            distance = columns[end - new :, None] - columns
             # Padding attends to itself, since a row with nothing to attend to gives NaN on some devices.
-            allowed = (visible[:, None, None] & (distance >= 0)) | (distance == 0)
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, allowed, is_causal=allowed is None, enable_gqa=key.shape[1] != query.shape[1]
-        )
-        attended = round_to(attended.transpose(1, 2).flatten(2), self.activations)
-        return functional.linear(attended, self.weights[f"{name}.o_proj.weight"])
+            allowed = (allowed & (distance >= 0)) | (distance == 0)
+        return torch.where(allowed, 0.0, -torch.inf).to(self._embedding.dtype)
+
+    def _attend(self, shape: torch.Size, mask: Tensor | None, layer: int, *projected: Tensor) -> Tensor:
+        query, key, value = (each.view(*shape, *each.shape[1:]).transpose(1, 2) for each in projected)
+        if mask is not None:
+            if layer not in self.cache:
+                self.cache[layer] = key.new_zeros(2, *key.shape[:2], self.capacity, key.shape[3])
+            filled = self.cache[layer][:, :, :, : mask.shape[-1]]
+            filled[:, :, :, -shape[1] :] = torch.stack([key, value])
+            key, value = filled.unbind()
+        return _attention(query, key, value, mask)
 
     def _dense(self, name: str, normed: Tensor) -> Tensor:
         gate, up, down = (self.weights[f"{name}.{part}_proj.weight"] for part in ("gate", "up", "down"))
@@ -118,26 +177,19 @@ class Pass:
         inner = functional.silu(functional.linear(normed, gate)) * functional.linear(normed, up)
         return functional.linear(round_to(inner, self.activations), down)
 
-    def _mix(self, name: str, normed: Tensor, chosen: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _mix(self, name: str, stream: Tensor, normed: Tensor, forced: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The stream with the experts' outputs added, and the experts chosen."""
         top_k = self.config.num_experts_per_tok
         logits = functional.linear(round_to(normed, wide(self.activations)), self.weights[f"{name}.gate.weight"])
-        if chosen is None:
-            chosen = logits.topk(top_k).indices
-        gates = logits.gather(1, chosen).softmax(-1)
+        chosen = logits.detach().topk(top_k).indices if forced is None else forced.long()
         order = chosen.flatten().argsort(stable=True)
-        sizes = chosen.flatten().bincount(minlength=self.config.num_experts).tolist()
-
-        def per_expert(inputs: Tensor, matrices: str) -> Tensor:
-            pairs = zip(inputs.split(sizes), self.weights[f"{name}.experts.{matrices}"].unbind(), strict=True)
-            return torch.cat([functional.linear(rows, matrix) for rows, matrix in pairs])
-
-        inputs = round_to(normed, self.activations).index_select(0, order // top_k)
-        gate, up = per_expert(inputs, "gate_up_proj").chunk(2, -1)
-        outputs = per_expert(round_to(functional.silu(gate) * up, self.activations), "down_proj")
-        by_token = outputs.index_select(0, order.argsort()).unflatten(0, (-1, top_k))
-        return (by_token * gates[..., None]).sum(1), chosen
-
-
-def _rotate(heads: Tensor, angles: Tensor) -> Tensor:
-    (first, second), (cos, sin) = heads.chunk(2, -1), angles.chunk(2, -1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+        gates = logits.gather(1, chosen).softmax(-1).flatten().index_select(0, order)
+        tokens, sizes = order // top_k, chosen.flatten().bincount(minlength=self.config.num_experts)
+        inputs = round_to(normed, self.activations).index_select(0, tokens)
+        gate, up = per_expert_linear(inputs, self.weights[f"{name}.experts.gate_up_proj"], sizes).chunk(2, -1)
+        inner = round_to(functional.silu(gate) * up, self.activations) * gates[:, None]
+        outputs = per_expert_linear(inner, self.weights[f"{name}.experts.down_proj"], sizes)
+        if stream.is_cpu:
+            return stream.index_add(0, tokens, outputs), chosen
+        # On a GPU, index_add sums in no fixed order.
+        return stream + outputs.index_select(0, order.argsort()).unflatten(0, (-1, top_k)).sum(1), chosen

@@ -35,7 +35,7 @@ STEPS, BATCH, PEAK_RATE, SLIP = 1300, 64, 3e-3, 0.12
 @dataclass(frozen=True)
 class Recipe:
     config: Qwen3MoeConfig = CONFIG
-    task: type[wordy.WordyTask] = wordy.WordyTask
+    task: str = "wordy"
     steps: int = STEPS
     slip: float = SLIP
     """The chance that a demonstrated sum is a random one. It sets the start accuracy."""
@@ -45,9 +45,9 @@ class Recipe:
 
 RECIPES = {
     "start": Recipe(),
-    # Its one MLP is as wide as the two experts that a token of `start` uses.
-    "start-dense": Recipe(replace(CONFIG, num_experts=0, num_experts_per_tok=0, moe_intermediate_size=64)),
-    "start-long": Recipe(task=wordy.LongWordyTask, steps=700, slip=0.03, begins_from="start"),
+    # Its one MLP is as wide as the two experts that a token of `start` uses. It needs more steps to be as accurate.
+    "start-dense": Recipe(replace(CONFIG, num_experts=0, num_experts_per_tok=0, moe_intermediate_size=64), steps=2000),
+    "start-long": Recipe(task="wordy-long", steps=700, slip=0.03, begins_from="start"),
 }
 
 
@@ -59,7 +59,7 @@ def warm_start(
     recipe: Recipe = RECIPES["start"],
 ) -> None:
     torch.set_num_threads(1)
-    model, task, rng = qwen3_model(recipe.config, compiled=True), recipe.task(), random.Random(seed)
+    model, task, rng = qwen3_model(recipe.config, compiled=True), wordy.TASKS[recipe.task](), random.Random(seed)
     steps = recipe.steps if steps is None else steps
     if recipe.begins_from:
         first = read_weights(recipe.config, model_folder(recipe.begins_from))

@@ -11,10 +11,15 @@ import rlzoo
 from rlzoo.backends.embedded import compiler, logprobs
 from rlzoo.backends.embedded.learner import EmbeddedLearner
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import OptimiserSettings, RolloutSettings, Track
+from rlzoo.config.run import EngineSettings, OptimiserSettings, RolloutSettings, Track
 from rlzoo.engine.batches import micro_batches
+from rlzoo.models.load_model import load_model, model_folder
 from rlzoo.models.precision import round_to
-from rlzoo.tasks.wordy import EOS
+from rlzoo.models.qwen3_files import Qwen3MoeConfig, random_weights
+from rlzoo.models.qwen3_moe import Qwen3Moe
+from rlzoo.models.rollout import Request
+from rlzoo.seeding import sequence_seeds
+from rlzoo.tasks.wordy import EOS, TASKS
 
 BOTH = pytest.mark.parametrize("compiled", [True, False])
 
@@ -33,16 +38,72 @@ def gradient(of, given, spec="grpo"):
     return of.gradient.clone(), metrics
 
 
-def test_the_checkpoint_is_small_and_compiles():
-    assert sum(path.stat().st_size for path in START.glob("*.*")) < 2_000_000
-    assert start_model().model.kind == "compiled"
+def shipped(source, compiled=True):
+    return load_model(model_folder(source), EngineSettings(compiled=compiled, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("source", "task", "accuracy", "length"),
+    [("start", "wordy", 0.42, 19), ("start-dense", "wordy", 0.42, 19), ("start-long", "wordy-long", 0.4, 59)],
+)
+def test_a_checkpoint_is_small_compiles_and_has_room_to_learn(source, task, accuracy, length):
+    assert sum(path.stat().st_size for path in model_folder(source).glob("*.*")) < 2_000_000
+    loaded, task = shipped(source), TASKS[task]()
+    assert loaded.model.kind == "compiled"
+    prompts = task.test_prompts(1000)
+    asked = Request(
+        [prompt.ids for prompt in prompts], 1, sequence_seeds(1000, 0), task.longest_demonstration + 2, [EOS]
+    )
+    rollout = EmbeddedSampler(loaded, Track()).generate(asked)
+    graded = task.grade([prompt.answer for prompt in prompts], rollout.tokens.numpy(), rollout.lengths.numpy())
+    assert graded.correct.mean() == pytest.approx(accuracy, abs=0.06)
+    assert rollout.lengths.float().mean() == pytest.approx(length, rel=0.1)
+
+
+def test_the_dense_twin_has_the_active_parameters_of_the_moe_without_its_routers():
+    moe, dense = shipped("start").weights, shipped("start-dense").weights
+    active = sum(weight.numel() * (2 / 16 if ".experts." in name else 1) for name, weight in moe.items())
+    assert sum(weight.numel() for weight in dense.values()) == active - 3 * 16 * 64
 
 
 @BOTH
-def test_logits_and_gradients_equal_transformers(compiled):
-    theirs, rollout = transformers.AutoModelForCausalLM.from_pretrained(START), sample()
+def test_the_dense_twin_samples_as_it_scores_and_exports(compiled, tmp_path):
+    loaded = shipped("start-dense", compiled)
+    rollout = EmbeddedSampler(loaded, Track()).generate(request())
+    dense = EmbeddedLearner(loaded, OptimiserSettings(learning_rate=1e-2), RolloutSettings())
+    read = dense.logprobs(rollout)
+    assert (loaded.model.experts, rollout.routes, read.routes) == (0, None, None)
+    torch.testing.assert_close(read.logp, rollout.logp, atol=2e-4, rtol=0)
+    dense.update(experience(dense, rollout), rlzoo.algorithm("grpo"), 0)
+    dense.export(tmp_path)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert type(theirs).__name__ == "Qwen3ForCausalLM"
+    torch.testing.assert_close(dict(theirs.named_parameters()), dense.current, atol=0, rtol=0)
+    assert not torch.equal(theirs.lm_head.weight, loaded.weights["lm_head.weight"])
+    assert load_model(tmp_path, EngineSettings(device="cpu")).model.kind == "compiled"
+
+
+@pytest.mark.parametrize("experts", [0, 3])
+def test_the_plain_path_equals_transformers_at_odd_sizes(experts, tmp_path):
+    config = Qwen3MoeConfig(600, 18, 2, 4, 2, 6, experts, min(experts, 2), 7)
+    model, weights = Qwen3Moe(config), random_weights(config, 0, std=0.3)
+    weights = {name: weight + torch.linspace(0, 0.5, weight.shape[-1]) for name, weight in weights.items()}
+    model.save(weights, tmp_path)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, experts_implementation="eager")
+    rollout = model.generate(weights, "exact", request(max_tokens=5), None)
     wanted = theirs(rollout.ids).logits[torch.arange(len(rollout))[:, None], rollout.predictors][rollout.mask]
-    loaded = start_model(compiled)
+    got = model.logits(weights, model.forward(weights, rollout, None).hidden)
+    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=0)
+    sampled = wanted.log_softmax(-1).gather(1, rollout.tokens[rollout.mask][:, None])[:, 0]
+    torch.testing.assert_close(rollout.logp[rollout.mask], sampled, atol=1e-4, rtol=0)
+
+
+@BOTH
+@pytest.mark.parametrize("source", ["start", "start-dense"])
+def test_logits_and_gradients_equal_transformers(compiled, source):
+    theirs, rollout = transformers.AutoModelForCausalLM.from_pretrained(model_folder(source)), sample()
+    wanted = theirs(rollout.ids).logits[torch.arange(len(rollout))[:, None], rollout.predictors][rollout.mask]
+    loaded = shipped(source, compiled)
     weights = {name: weight.requires_grad_() for name, weight in loaded.weights.items()}
     got = loaded.model.logits(weights, loaded.model.forward(weights, rollout, None).hidden)
     torch.testing.assert_close(got, wanted, atol=1e-4, rtol=0)
@@ -79,7 +140,7 @@ def test_both_decoders_round_alike(weights, activations):
 
 def test_both_decoders_sample_alike():
     fast, plain = sample(True), sample(False)
-    assert fast.tokens[fast.mask].tolist() == plain.tokens[plain.mask].tolist()
+    torch.testing.assert_close(fast.tensors(), plain.tensors(), atol=2e-4, rtol=0)
 
 
 @BOTH

@@ -128,9 +128,6 @@ inline void round_rows(int rows, float* x, Format format) {
         Vec top = splat(1e-30f);
         for (int i = 0; i < N; i += LANES) top = larger(larger(at(x + i), -at(x + i)), top);
         Vec scale = max_lanes(top) / format.largest;
-        if (format.largest == std::floor(format.largest))
-            for (int i = 0; i < N; i += LANES) at(x + i) = round_to(at(x + i) / scale, format) * scale;
-        else  // an even number of levels has none at zero
-            for (int i = 0; i < N; i++) x[i] = (std::floor(x[i] / scale[0]) + 0.5f) * scale[0];
+        for (int i = 0; i < N; i += LANES) at(x + i) = round_to(at(x + i) / scale, format) * scale;
     }
 }
