@@ -18,8 +18,9 @@ from rlzoo.tasks.task import Task
 
 @contextmanager
 def open_backend(
-    model: Path, settings: RunSettings, task: Task, run_folder: Path, ray_address: str | None = None
+    model: Path, settings: RunSettings, task: Task, run_folder: Path, ray_address: str | None = None, check: bool = True
 ) -> Iterator[Backend]:
+    """With `check`, a cluster's two sides must first agree on a few responses."""
     torch.set_num_threads(settings.engine.thread_count)
     if not settings.engine.on_cluster:
         loaded = load_model(model, settings.engine)
@@ -31,7 +32,8 @@ def open_backend(
         from rlzoo.backends.cluster.backend import cluster_backend, require_agreement
 
         with cluster_backend(model, settings, run_folder) as backend:
-            require_agreement(backend, task, settings)
+            if check:
+                require_agreement(backend, task, settings)
             yield backend
 
 

@@ -12,6 +12,7 @@ from ray.exceptions import RayError
 
 from rlzoo.backends.cluster.connection import inherited
 from rlzoo.backends.cluster.host import require_shared
+from rlzoo.backends.cluster.node import require_cuda
 from rlzoo.bench.run import Job, train
 from rlzoo.bench.runner import Failure, OnStep, outcome_of
 from rlzoo.config.run import EngineSettings
@@ -40,6 +41,8 @@ def _run(job: Job, root: Path, directory: Path, environment: dict[str, str]) -> 
     def work() -> None:
         os.environ.update(environment)
         require_shared(root, directory)
+        if ray.get_gpu_ids():
+            require_cuda()
         os.chdir(directory)  # the job's paths may be relative
         train(job)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import rlzoo
 from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.backends.cluster.memory import Gpu, cached_sequences, estimate
+from rlzoo.backends.cluster.memory import Gpu, cached_sequences, checkpoint_gb, disk_gb, estimate, host_gb
 from rlzoo.backends.cluster.plan import plan
 from rlzoo.cli.common import Outcome
 from rlzoo.config.suite import Suite
@@ -24,10 +24,12 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
     notes = [note for each in files for note in load_problems(each).notes()]
     model, card = Architecture.without_weights(suite.model.source), suite.cluster.gpu_memory_gb
     placed: dict[str, list[Gpu]] = {}
-    problems = []
+    problems, sizes = [], []
     for track in tracks or suite.tracks:
         settings = suite.run_settings(track, 0)
-        placed[track] = estimate(settings, model, plan(settings, model))
+        places = plan(settings, model)
+        placed[track] = estimate(settings, model, places)
+        sizes.append((checkpoint_gb(settings, model), disk_gb(settings, model), max(host_gb(settings, model, places))))
         if (peak := max(gpu.peak for gpu in placed[track])) > card:
             problems.append(
                 f"On {track}, a GPU needs about {peak:g} GB of its {card:g}. Split the model further, or lower "
@@ -38,6 +40,11 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
             notes.append(f"On {track}, each vLLM engine caches about {held} sequences of full length.")
             problems += [] if held else [f"{notes[-1]} Raise vllm.memory_share or vllm.tensor_parallel."]
     runs = len(algorithms) * len(placed) * len(seeds or suite.seeds)
+    checkpoint, disk, host = map(max, zip(*sizes, strict=True))
+    notes.append(
+        f"A checkpoint takes {checkpoint:.3g} GB. A run needs {disk:.3g} GB of disk, for two of them and its model, "
+        f"and a node needs about {host:.3g} GB of host memory."
+    )
 
     def show() -> None:
         size = f"{model.parameters / 1e9:.3g} billion parameters"
@@ -49,6 +56,7 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
 
     described = {track: list(map(_as_dict, gpus)) for track, gpus in placed.items()}
     result = {"runs": runs, "parameters": model.parameters, "gpu_memory_gb": card, "fits": not problems}
+    result |= {"checkpoint_gb": checkpoint, "disk_gb": disk, "host_gb": host}
     return Outcome(result | {"tracks": described, "notes": notes}, show, 2 * bool(problems), "\n".join(problems))
 
 

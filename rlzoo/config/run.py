@@ -1,7 +1,7 @@
 """The settings of a run's engine. A suite file has a table for each class."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -90,6 +90,10 @@ class EvaluationSettings(Settings):
     """Most test problems to use."""
     samples: int = Field(default=2, ge=1)
     """The k of avg@k."""
+    temperature: float | None = Field(default=None, gt=0)
+    """For held-out accuracy. By default, the rollout's."""
+    max_tokens: int | None = Field(default=None, ge=1)
+    """Likewise."""
     probes: int = Field(default=128, ge=0)
     """Fixed sequences on which the discrepancy is measured too, as `probe_gap`."""
     base_every: int = Field(default=10, ge=1)
@@ -99,6 +103,8 @@ class EvaluationSettings(Settings):
 
 
 class EngineSettings(Settings):
+    outside_identity: ClassVar[set[str]] = {"checkpoint_seconds", "timings"}
+
     sampler: Literal["embedded", "vllm"] = "embedded"
     """`embedded` or `vllm`."""
     learner: Literal["embedded", "megatron"] = "embedded"
@@ -117,6 +123,8 @@ class EngineSettings(Settings):
     """Token budget of the sampler's key-value cache."""
     checkpoint_seconds: float = Field(default=30.0, ge=0)
     """Least time between checkpoints."""
+    timings: bool = False
+    """Add each phase's time, tokens a second and memory to the metrics, which a rerun then no longer repeats."""
 
     @property
     def thread_count(self) -> int:
@@ -166,6 +174,15 @@ class Workload(Settings):
     cluster: ClusterSettings = ClusterSettings()
     vllm: VllmSettings = VllmSettings()
     megatron: MegatronSettings = MegatronSettings()
+
+    @property
+    def evaluation_sampling(self) -> RolloutSettings:
+        own = self.evaluation.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
+        return self.rollout.model_copy(update=own | {"group_size": self.evaluation.samples})
+
+    @property
+    def longest_sequence(self) -> int:
+        return self.task.max_prompt_tokens + max(self.rollout.max_tokens, self.evaluation.max_tokens or 0)
 
     @property
     def total_updates(self) -> int:

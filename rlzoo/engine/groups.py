@@ -41,6 +41,14 @@ class Groups:
         ]
 
 
+def request_for(
+    task: Task, prompts: Sequence[Prompt], settings: RolloutSettings, key: tuple[int | str, ...], top_logprobs: int = 0
+) -> Request:
+    ids, size = [prompt.ids for prompt in prompts], settings.group_size
+    seeds = sequence_seeds(len(prompts) * size, *key)
+    return Request(ids, size, seeds, settings.max_tokens, task.stop_ids, settings.temperature, top_logprobs)
+
+
 def sample_groups(
     sampler: Generator,
     task: Task,
@@ -51,11 +59,7 @@ def sample_groups(
     testing: bool = False,
 ) -> Groups:
     size = settings.group_size
-    seeds = sequence_seeds(len(prompts) * size, *key)
-    ids = [prompt.ids for prompt in prompts]
-    rollout = sampler.generate(
-        Request(ids, size, seeds, settings.max_tokens, task.stop_ids, settings.temperature, top_logprobs)
-    )
+    rollout = sampler.generate(request_for(task, prompts, settings, key, top_logprobs))
     asked = [prompt for prompt in prompts for _ in range(size)]
     rewards = task.reward(asked, rollout.tokens.numpy(), rollout.lengths.numpy(), testing)
     return Groups(rollout, torch.from_numpy(rewards.values).view(-1, size), rewards.timeouts, prompts)

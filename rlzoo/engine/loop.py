@@ -2,10 +2,8 @@
 
 import json
 import math
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
 
@@ -15,15 +13,16 @@ from torch import Tensor
 from rlzoo.config.base import flatten
 from rlzoo.config.run import RunSettings
 from rlzoo.engine.experience import Experience, LogProbs
-from rlzoo.engine.groups import Groups, Sample, sample_groups
+from rlzoo.engine.groups import Groups, Sample, request_for, sample_groups
 from rlzoo.engine.held_out import EVALUATED, HeldOut
 from rlzoo.engine.measure import Metrics, measure
+from rlzoo.engine.phases import Phases
 from rlzoo.engine.protocols import Backend
 from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.discrepancy import discrepancy
 from rlzoo.seeding import derive
-from rlzoo.tasks.task import Task
+from rlzoo.tasks.task import Prompt, Task
 
 
 class Trainer:
@@ -31,8 +30,10 @@ class Trainer:
         self.algorithm, self.task, self.backend, self.settings = algorithm, task, backend, settings
         self.steps_done = 0
         self.state = algorithm.initial_state()
-        self.seconds: dict[str, float] = defaultdict(float)
-        """Time spent in each phase. It stays out of the metrics, which a rerun must repeat exactly."""
+        self._phase = Phases(backend.peak_memory if settings.engine.timings else None)
+        self.seconds = self._phase.seconds
+        """Time spent in each phase."""
+        self._tokens: dict[str, int] = {}
         self.token_logps = (torch.zeros(0), torch.zeros(0))
         """The learner's and the sampler's log-probs of the latest step's tokens."""
         self.samples: list[Sample] = []
@@ -41,12 +42,24 @@ class Trainer:
 
     def step(self) -> Metrics:
         """Sample, reward, measure, update and sync. `non_finite` in the result means that the run cannot go on."""
+        self._held_out.tokens = 0
+        metrics = self._step()
+        if not self.settings.engine.timings:
+            return metrics
+        # Last, so that an algorithm's state never depends on the clock.
+        return metrics | self._phase.take(self._tokens | {"evaluating": self._held_out.tokens})
+
+    def _step(self) -> Metrics:
         step, evaluation, learner = self.steps_done + 1, self.settings.evaluation, self.backend.learner
         self.samples = []
         start = self._evaluate(0) if evaluation.every and step == 1 else {}
 
         with self._phase("sampling"):
             groups, kept, counts = self._collect(step)
+        if self.backend.sample_ahead and step < self.settings.steps:
+            prompts, key = self._round(step + 1, 0)
+            top = self.algorithm.needs_top_logprobs
+            self.backend.sample_ahead(request_for(self.task, prompts, self.settings.rollout, key, top))
         with self._phase("scoring"):
             rollout = groups.rollout
             forced = rollout.routes if self.settings.engine.replay == "r3" else None
@@ -56,6 +69,7 @@ class Trainer:
             measured = self._measure(groups, old, ref_logp)
         with self._phase("updating"):
             updates = self._update(step, groups, kept, old, ref_logp)
+        with self._phase("syncing"):
             self.backend.sampler.sync(learner.weights(), step)
 
         metrics = {"step": step, **measured, **counts, **{f"start_{name}": value for name, value in start.items()}}
@@ -78,15 +92,12 @@ class Trainer:
 
     def _collect(self, step: int) -> tuple[Groups, Tensor, Metrics]:
         """The first round whole, then replacements for the groups that the algorithm drops; and which to train on."""
-        settings, seed = self.settings.rollout, self.settings.seed
+        settings = self.settings.rollout
         rounds: list[Groups] = []
         rollouts, rewards, kept = [], [], []
         missing = settings.prompts
         for attempt in range(settings.max_rounds):
-            # Replacements have a stream of their own, so that every algorithm's first round has the same prompts.
-            stream = derive(seed, "replacements", attempt) if attempt else seed
-            prompts = self.task.training_prompts(stream, (step - 1) * settings.prompts, settings.prompts)
-            key = (seed, "rollout", step, attempt)
+            prompts, key = self._round(step, attempt)
             drawn = sample_groups(
                 self.backend.sampler, self.task, prompts, settings, key, self.algorithm.needs_top_logprobs
             )
@@ -105,7 +116,21 @@ class Trainer:
             "groups_trained": settings.prompts - missing,
             "grader_timeouts": sum(each.timeouts for each in rounds),
         }
-        return replace(rounds[0], rollout=Rollout.join(rollouts), rewards=torch.cat(rewards)), torch.cat(kept), counts
+        joined, trained = Rollout.join(rollouts), torch.cat(kept)
+        if self.settings.engine.timings:
+            self._tokens = {
+                "sampling": sum(int(each.rollout.lengths.sum()) for each in rounds),
+                "scoring": int(joined.lengths.sum()),
+                "updating": int(joined.lengths.view(len(trained), -1)[trained].sum()) * self.settings.optimiser.epochs,
+            }
+        return replace(rounds[0], rollout=joined, rewards=torch.cat(rewards)), trained, counts
+
+    def _round(self, step: int, attempt: int) -> tuple[list[Prompt], tuple[int | str, ...]]:
+        """Its prompts, and the key of its random draws."""
+        seed, count = self.settings.seed, self.settings.rollout.prompts
+        # Replacements have a stream of their own, so that every algorithm's first round has the same prompts.
+        stream = derive(seed, "replacements", attempt) if attempt else seed
+        return self.task.training_prompts(stream, (step - 1) * count, count), (seed, "rollout", step, attempt)
 
     def _measure(self, groups: Groups, old: LogProbs, ref_logp: Tensor | None) -> Metrics:
         """On the first round alone, so that dropping groups cannot flatter an algorithm's figures."""
@@ -164,12 +189,6 @@ class Trainer:
             metrics, samples = self._held_out.evaluate(step)
         self.samples += samples
         return metrics
-
-    @contextmanager
-    def _phase(self, name: str) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self.seconds[name] += time.perf_counter() - began
 
     def state_dict(self) -> dict[str, Tensor]:
         fixed, remembered = self._held_out.fixed_sequences, bytearray(json.dumps(self.state).encode())

@@ -1,6 +1,6 @@
 """What a back end provides. The loop knows nothing else of models or devices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -58,3 +58,7 @@ class Backend:
     """Samples from the learner's weights as they stand, unrounded, to measure held-out accuracy."""
     implementation: str
     """What ran the model, for the run's record."""
+    peak_memory: Callable[[str], float | None] | None = None
+    """In GB, of the fullest device in the phase that has just ended."""
+    sample_ahead: Callable[[Request], None] | None = None
+    """Told the next step's request, which a sampler with devices of its own may begin. It changes no figure."""

@@ -2,9 +2,22 @@
 
 import os
 import signal
+import sys
 
 import torch
 import torch.distributed as dist
+
+from rlzoo.backends.cluster.collectives import Exchanger
+
+FAULTY_EXCHANGER = "on_workers:CutOff"
+
+
+class CutOff(Exchanger):
+    def exchange(self, address):
+        if address["rank"] == 1:
+            os.write(2, b"no route to the other node\n")
+            raise ConnectionError("cut off")
+        return super().exchange(address)
 
 
 def megatron_gradient(host):
@@ -27,6 +40,49 @@ def megatron_gradient(host):
 
 def scale_weight(host, name, place, factor):
     host._worker._learner.current[name].data[place] *= factor
+
+
+def bytes_on_device(host):
+    return sum(each.untyped_storage().nbytes() for part in host._worker.on_device() for each in part)
+
+
+def fusions(host):
+    """Those that would be on with Transformer Engine, and that Megatron knows."""
+    from rlzoo.backends.cluster.megatron.model import configuration
+
+    rank = host._worker
+    given = configuration(rank._model, rank._settings.megatron, torch.device("cuda"), True)
+    return {
+        name for name, on in given.items() if name.endswith("_fusion") and on and not getattr(rank.body.config, name)
+    }
+
+
+def network(host):
+    from megatron.core import parallel_state
+
+    return os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS"), parallel_state._DATA_PARALLEL_GROUP_GLOO
+
+
+def exchange_experts_on_arrival(host):
+    """In the next sync only."""
+    receiver = host._worker._engine.llm_engine.model_executor.driver_worker.worker.rlzoo_receiver
+
+    def receive(entries):
+        arrived = type(receiver).receive(receiver, entries)
+        for name in arrived.keys() & {f"model.layers.1.mlp.experts.{part}_proj" for part in ("gate_up", "down")}:
+            arrived[name][[0, 1]] = arrived[name][[1, 0]]
+        return arrived
+
+    receiver.receive, finish = receive, receiver.finish
+    receiver.finish = lambda: (vars(receiver).pop("receive", None), finish())
+
+
+def limit_candidates(host, most):
+    sys.modules[type(host._worker).__module__].MOST_CANDIDATES = most
+
+
+def current_weights(host):
+    return {name: weight.detach().clone() for name, weight in host._worker.weights_after(None).items()}
 
 
 def is_asleep(host):

@@ -1,19 +1,23 @@
 """A cluster back end beside an embedded one that serves as its reference."""
 
+import socket
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import ray
 from support import START
 
 from rlzoo.backends.cluster.backend import cluster_backend
+from rlzoo.backends.cluster.workers import Reservation
 from rlzoo.backends.embedded.backend import embedded_backend
 from rlzoo.config.run import EngineSettings, RunSettings
 from rlzoo.config.suite import load_suite
 from rlzoo.models.load_model import load_model
 
 SUITE = Path(__file__).parent / "small.toml"
+WARY = str(Path(__file__).parent / "wary.py")
 
 
 @dataclass
@@ -35,5 +39,10 @@ class Pair:
 def pair(folder, *changes, track="exact", model=START):
     settings = load_suite(str(SUITE), changes).run_settings(track, 0)
     local = embedded_backend(load_model(model, EngineSettings(device="cpu", compiled=False)), settings)
-    with cluster_backend(model, settings, folder) as remote:
+    # The nodes share an address, so they would meet in a file. A port is opened only where nothing can reach it.
+    apart = settings.cluster.nodes > 1 and [name for _, name in socket.if_nameindex()] == ["lo"]
+    with (
+        patch.object(Reservation, "spans_machines", lambda _: apart),
+        cluster_backend(model, settings, folder) as remote,
+    ):
         yield Pair(remote, local, settings)

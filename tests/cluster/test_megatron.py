@@ -1,12 +1,13 @@
 """Megatron against the embedded learner, which the other tests hold to transformers."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 import transformers
-from on_workers import megatron_gradient
-from pairs import pair
+from on_workers import fusions, megatron_gradient, network
+from pairs import WARY, pair
 from support import assert_near, experience, request
 
 import rlzoo
@@ -25,9 +26,24 @@ LAYOUTS = {
 
 
 @pytest.fixture(scope="module", params=LAYOUTS)
-def both(request, two_nodes, tmp_path_factory):
+def both(request, elsewhere, tmp_path_factory):
+    """After `elsewhere`, since a layout may take every GPU."""
     with pair(tmp_path_factory.mktemp("run"), *COMMON, *LAYOUTS[request.param]) as made:
         yield made
+
+
+@pytest.fixture(scope="module")
+def elsewhere(two_nodes, tmp_path_factory):
+    """A checkpoint from a layout that is none of the above, and how its run went on."""
+    folder = tmp_path_factory.mktemp("elsewhere")
+    with pair(folder, *COMMON, TWO, "megatron.tensor_parallel=2", "megatron.expert_parallel=2") as made:
+        learner, batch = made.remote.learner, experience(made.local.learner, sampled(made))
+        for _ in range(2):
+            learner.update(batch, rlzoo.algorithm("grpo"), 0)
+        learner.state_dict()
+        before = learner.logprobs(batch.rollout).logp
+        learner.update(batch[:6], rlzoo.algorithm("grpo"), 0)
+        return folder / "checkpoint-shards/learner/1", batch, before, learner.logprobs(batch.rollout).logp
 
 
 def sampled(both, **changes):
@@ -58,6 +74,21 @@ def test_gradients(both, spec):
     assert_same_gradient(both, experience(both.local.learner, rollout), spec)
 
 
+def remembering(batch):
+    return replace(batch, state={"scale": 0.6}, step=3)
+
+
+def test_entropy_state_and_step_reach_the_loss(both):
+    batch = experience(both.local.learner, sampled(both))
+    # Without advantages, the whole gradient is the entropy's.
+    assert_same_gradient(both, remembering(replace(batch, advantages=0 * batch.advantages)), WARY)
+
+
+def test_the_ranks_settings(both):
+    assert both.inside("learners", fusions)[0] == {"moe_permute_fusion", "apply_rope_fusion", "bias_activation_fusion"}
+    assert set(both.inside("learners", network)) == {("1", None)}
+
+
 def test_replayed_routes_hold_through_the_backward_pass(both):
     rollout = sampled(both)
     others = (rollout.routes + 1) % 16
@@ -82,11 +113,11 @@ def test_no_router_loss_leaks_in_whatever_the_padding_or_layout(both):
 
 def assert_trains_alike(both, folder):
     """Through updates, a sync, a checkpoint and an export."""
-    learner, algorithm, rollout = both.remote.learner, rlzoo.algorithm("grpo"), sampled(both)
-    batch, start = experience(both.local.learner, rollout), both.local.learner.base_logp(rollout)
+    learner, algorithm, rollout = both.remote.learner, rlzoo.algorithm(WARY), sampled(both)
+    batch, start = remembering(experience(both.local.learner, rollout)), both.local.learner.base_logp(rollout)
     for _ in range(3):
         wanted = both.local.learner.update(batch, algorithm, 0)
-        assert learner.update(batch, algorithm, 0)["grad_norm"] == pytest.approx(wanted["grad_norm"], rel=1e-3)
+        assert learner.update(batch, algorithm, 0) == pytest.approx(wanted, rel=1e-3, abs=1e-5)
     trained = learner.logprobs(rollout).logp
     assert_near(trained - start, both.local.learner.logprobs(rollout).logp - start, 0.01)
     torch.testing.assert_close(learner.base_logp(rollout), start, atol=1e-4, rtol=0)
@@ -110,5 +141,14 @@ def assert_trains_alike(both, folder):
 
 
 def test_training(both, tmp_path):
-    """Last for each layout, since it moves the weights."""
+    """Late for each layout, since it moves the weights."""
     assert_trains_alike(both, tmp_path / "exported")
+
+
+def test_a_checkpoint_of_another_layout_goes_on_alike(both, elsewhere):
+    (written, batch, before, after), learner = elsewhere, both.remote.learner
+    shutil.copytree(written, learner._shards._folder / "99")
+    learner.load_state_dict({"shards": torch.tensor(99)})
+    torch.testing.assert_close(learner.logprobs(batch.rollout).logp, before, atol=1e-4, rtol=0)
+    learner.update(batch[:6], rlzoo.algorithm("grpo"), 0)
+    assert_near(learner.logprobs(batch.rollout).logp - before, after - before, 0.01)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from on_workers import bytes_on_device
 from pairs import pair
 from support import ROOT, experience
 from test_megatron import ALL_KINDS, COMMON, TWO, assert_same_gradient, assert_trains_alike, sampled
@@ -12,20 +13,23 @@ from tiny_models import tiny_model
 
 import rlzoo
 from rlzoo.backends.cluster.backend import require_agreement
+from rlzoo.errors import UserError
+from rlzoo.files.tensors import load_tensors, save_tensors
 from rlzoo.models.rollout import Rollout
 from rlzoo.tasks.wordy import WordyTask
 
 # transformers gives a pad token's embedding no gradient, and these prompts use every low id.
 SIZES = {"pad_token_id": None, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+SGD = ("optimiser.kind=sgd", "optimiser.learning_rate=0.1", "optimiser.warmup_updates=0")
 
 
 @pytest.mark.parametrize(
     ("kind", "config", "changes"),
     [
         ("qwen3", {"tie_word_embeddings": True}, (*ALL_KINDS, "megatron.expert_parallel=1", "engine.replay=off")),
-        ("qwen3_moe", {"norm_topk_prob": False, "router_aux_loss_coef": 0.1}, ()),
+        ("qwen3_moe", {"norm_topk_prob": False, "router_aux_loss_coef": 0.1}, (*SGD, "cluster.offload=true")),
     ],
-    ids=["dense-and-tied", "gates-not-renormalised"],
+    ids=["dense-and-tied", "gates-not-renormalised-sgd-offloaded"],
 )
 def test_other_models(two_nodes, tmp_path, kind, config, changes):
     tiny_model(kind, tmp_path / "model", **SIZES, **config)
@@ -35,15 +39,27 @@ def test_other_models(two_nodes, tmp_path, kind, config, changes):
 
 
 def test_bf16_stays_near_fp32_and_resumes_exactly(two_nodes, tmp_path):
-    with pair(tmp_path, *COMMON, TWO, "megatron.expert_parallel=2", "megatron.precision=bf16") as both:
+    changes = (TWO, "megatron.expert_parallel=2", "megatron.precision=bf16", "cluster.offload=true")
+    with pair(tmp_path, *COMMON, *changes) as both:
         assert 1e-4 < require_agreement(both.remote, WordyTask(), both.settings) < 0.1
         learner, algorithm = both.remote.learner, rlzoo.algorithm("grpo:eps_low=0.99,eps_high=9")
         batch = experience(both.local.learner, sampled(both))
         wanted = both.local.learner.update(batch, algorithm, 0)["grad_norm"]
         assert learner.update(batch, algorithm, 0)["grad_norm"] == pytest.approx(wanted, rel=0.2)
         saved, unbroken = learner.state_dict(), [learner.update(batch, algorithm, 0) for _ in range(2)]
+        assert min(both.inside("learners", bytes_on_device)) > 0
+        both.remote.sampler.sync(learner.weights())
+        assert both.inside("learners", bytes_on_device) == [0, 0]
+        assert require_agreement(both.remote, WordyTask(), both.settings) < 0.1
         learner.load_state_dict(saved)
-        assert [learner.update(batch, algorithm, 0) for _ in range(2)] == unbroken
+        first = learner.update(batch, algorithm, 0)
+        both.remote.sampler.sync(learner.weights())
+        assert [first, learner.update(batch, algorithm, 0)] == unbroken
+
+        (data,) = tmp_path.glob("checkpoint-shards/learner/1/exp_avg/__1_*")
+        data.write_bytes(data.read_bytes()[:1000])
+        with pytest.raises(UserError, match="exp_avg is damaged"):
+            learner.load_state_dict(saved)
 
 
 def test_a_stored_checkpoint_of_format_1_goes_on_as_it_would_have(two_nodes, tmp_path):
@@ -56,3 +72,8 @@ def test_a_stored_checkpoint_of_format_1_goes_on_as_it_would_have(two_nodes, tmp
         wanted = torch.tensor(json.loads((tmp_path / "logp-after-the-next-update.json").read_text()))
         torch.testing.assert_close(learner.logprobs(rollout).logp, wanted, atol=1e-4, rtol=0)
         assert (learner.base_logp(rollout) - wanted).abs().max() > 0.01
+
+        shard = tmp_path / "checkpoint-shards/learner/1/0.safetensors"
+        save_tensors(shard, {name: value[1:] if value.dim() else value for name, value in load_tensors(shard).items()})
+        with pytest.raises(UserError, match="needs the parallel layout that wrote it"):
+            learner.load_state_dict({"shards": torch.tensor(1)})

@@ -13,6 +13,7 @@ ON_GPUS = ("vllm.options.kv_cache_memory_bytes=none", "vllm.memory_share=0.3", "
 LAYOUTS = {
     "ipc-embedded": (1, "engine.learner=embedded"),
     "ipc-megatron": (1, "megatron.precision=bf16", "engine.replay=r3"),
+    "ipc-offloaded": (1, "megatron.precision=bf16", "cluster.offload=true"),
     "nccl": (2, "cluster.sampler_gpus=1"),
     "ipc-parallel": (2, "vllm.tensor_parallel=2", "megatron.tensor_parallel=2", "megatron.expert_parallel=2"),
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,13 +12,13 @@ from pathlib import Path
 from statistics import fmean
 
 import psutil
-import pytest
-from pairs import SUITE
+from pairs import SUITE, WARY
 from tiny_models import tiny_model
 
 from rlzoo.runs.stored import read_metrics, read_record
 
 TWO_NODES = ("cluster.nodes=2", "cluster.sampler_gpus=1")
+KINDS = ("seconds", "tokens_per_second", "memory_gb")
 
 
 def start(*words, **options):
@@ -72,22 +73,34 @@ def test_the_paper_suite_in_miniature(two_nodes, tmp_path):
         *("engine.threads=1", f"vllm.options={json.dumps(options)}"),
     ]
     files = ("--model", "model", "--data", "dapo.jsonl", "--test", "aime.jsonl")
-    words = ("bench", "gspo", "--suite", "paper", *files, "--seeds", 1, "--steps", 2, "--out", "out", "--keep-models")
+    words = ("bench", "gspo", "--suite", "paper", *files, "--seeds", 1, "--steps", 2, "--out", "out")
     board, told = finish(start(*words, "--ray-address", two_nodes, "--set", *changes, cwd=tmp_path))
     assert "18 rows, 6 distinct problems" in told
-    assert board["tracks"]["native"][0]["accuracy"]["value"] == 0
+    run = tmp_path / "out/native/gspo/seed-1"
+    # A random model gets nothing right, so its accuracy says nothing. What it was asked and graded against does.
+    tested = [
+        each for each in map(json.loads, (run / "samples.jsonl").read_text().splitlines()) if each["split"] == "test"
+    ]
+    assert {(each["step"], int(each["answer"])) for each in tested} == {(s, n * n) for s in (0, 2) for n in range(3)}
+    assert all(f"Find {int(each['answer']) ** 0.5:g} squared." in each["prompt"] for each in tested)
+    last = read_metrics(run)[-1]
+    assert min(last[f"{kind}/{phase}"] for kind in KINDS for phase in ("sampling", "updating", "evaluating")) > 0
     assert "steps=2" in board["about"]["native"]["modified"]
     page = (tmp_path / "out/README.md").read_text().replace("\\", "")
     assert "Accuracy (aime.jsonl in place of AIME24)" in page
     assert "Suite paper, version 1, modified" in page
     assert "Suites not run: `paper`" in page
-    assert (tmp_path / "out/native/gspo/seed-1/model/tokenizer.json").exists()
+    assert (run / "model/tokenizer.json").exists()
 
 
 def test_a_killed_worker_is_named_and_the_run_resumes_to_the_same_figures(two_nodes, tmp_path):
+    """With an algorithm that remembers, and a lag that lets sampling run beside the updates."""
+
     def train(name, *changes):
-        words = ("train", "tis", "--suite", SUITE, "--steps", 8, "--out", tmp_path / name, "--ray-address", two_nodes)
-        return start(*words, "--set", "cluster.gpus_per_node=2", "cluster.sampler_gpus=1", *changes)
+        words = ("train", WARY, "--suite", SUITE, "--steps", 8, "--out", tmp_path / name, "--ray-address", two_nodes)
+        return start(
+            *words, "--set", "cluster.gpus_per_node=2", "cluster.sampler_gpus=1", "tracks.exact.lag=1", *changes
+        )
 
     def kill_a_worker_at(process, step):
         wait_for_step(process, tmp_path / "broken", step)
@@ -97,7 +110,7 @@ def test_a_killed_worker_is_named_and_the_run_resumes_to_the_same_figures(two_no
     stopping = train("broken", "cluster.restarts=0")
     kill_a_worker_at(stopping, 2)
     _, told = finish(stopping, status=1)
-    assert " on node 0 died" in told
+    assert re.search(r" on node 0 \(.+\) died", told)
     assert "Traceback" not in told
     assert read_record(tmp_path / "broken").status == "failed"
 
@@ -105,10 +118,11 @@ def test_a_killed_worker_is_named_and_the_run_resumes_to_the_same_figures(two_no
     kill_a_worker_at(resuming, len(read_metrics(tmp_path / "broken")) + 2)
     result, told = finish(resuming)
     assert (result["status"], told.count("Resuming from the last checkpoint")) == ("finished", 1)
-    for got, wanted in zip(*(read_metrics(tmp_path / name) for name in ("broken", "whole")), strict=True):
-        for key in ("reward", "length", "entropy", "grad_norm", "kl_to_base"):
-            assert got[key] == pytest.approx(wanted[key], rel=1e-4)
-    assert not (tmp_path / "broken/checkpoint-shards").exists()
+    lines = read_metrics(tmp_path / "whole")
+    assert read_metrics(tmp_path / "broken") == lines
+    assert lines[-1]["rate_scale"] < lines[-1]["state/scale"] < lines[1]["state/scale"] < 1
+    assert lines[0]["mismatch"] < 1e-4 < lines[-1]["mismatch"]
+    assert [len(list(side.iterdir())) for side in (tmp_path / "broken/checkpoint-shards").iterdir()] == [1, 1]
 
 
 def test_embedded_runs_spread_over_nodes_and_outlive_a_killed_process(two_nodes, tmp_path):

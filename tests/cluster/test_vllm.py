@@ -5,13 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from on_workers import is_asleep, scale_weight, whereabouts
+from on_workers import (
+    current_weights,
+    exchange_experts_on_arrival,
+    is_asleep,
+    limit_candidates,
+    scale_weight,
+    whereabouts,
+)
 from pairs import pair
 from support import START, experience, request
 from tiny_models import tiny_model
 
 import rlzoo
 from rlzoo.backends.cluster.backend import require_agreement
+from rlzoo.backends.cluster.checksums import SyncFault
 from rlzoo.errors import UserError
 from rlzoo.tasks.wordy import EOS, WordyTask
 
@@ -19,7 +27,7 @@ FAST = ("optimiser.learning_rate=1e-3", "optimiser.warmup_updates=0")
 EMBEDDED = ("engine.learner=embedded", *FAST)
 TWO = "cluster.gpus_per_node=2"
 LAYOUTS = {
-    "shared-embedded": EMBEDDED,
+    "shared-embedded": (*EMBEDDED, "cluster.offload=true"),
     "shared-megatron-tensor": (TWO, "vllm.tensor_parallel=2", "megatron.expert_parallel=2", *FAST),
     "separate-megatron-two-engines": (TWO, "cluster.nodes=2", "cluster.sampler_gpus=2", *FAST),
 }
@@ -75,7 +83,7 @@ class TestOneEngine:
         asked = request(temperature=0.7, top_logprobs=5)
         assert gap(both, asked) < 1e-4
         got, wanted = both.remote.sampler.generate(asked), both.local.sampler.generate(asked)
-        assert torch.equal(got.top_ids[:, 0], wanted.top_ids[:, 0])
+        assert torch.equal(got.top_ids[:, 0].long(), wanted.top_ids[:, 0])
         torch.testing.assert_close(got.top_logp[:, 0], wanted.top_logp[:, 0], atol=1e-4, rtol=0)
 
     def test_stops_and_truncation(self, both):
@@ -94,6 +102,19 @@ class TestOneEngine:
         assert len(set(drawn(seeds))) > 4
         assert drawn(seeds[:2:-1]) == drawn(seeds)[:2:-1]
 
+    def test_many_candidates_come_in_waves_that_change_nothing(self, both):
+        asked = request(temperature=0.7, top_logprobs=5)
+        whole = both.remote.sampler.generate(asked)
+        both.inside("samplers", limit_candidates, 5 * 40 * 6)
+        torch.testing.assert_close(both.remote.sampler.generate(asked).tensors(), whole.tensors(), atol=1e-4, rtol=0)
+        assert whole.top_ids.element_size() == 4
+
+    def test_two_experts_that_change_places_fail_the_checksums(self, both):
+        both.sides.check_sync()
+        both.inside("samplers", exchange_experts_on_arrival)
+        with pytest.raises(SyncFault, match=r"engine 0 on node 0.* 2 of the sampler's .*layers\.1\.mlp\.experts"):
+            both.sides.check_sync()
+
     def test_one_experts_up_projection_arrives(self, both):
         for layer in range(3):
             name = f"model.layers.{layer}.mlp.experts.gate_up_proj"
@@ -110,14 +131,28 @@ class TestOneEngine:
             both.sides.samplers.all("receive", [("model.extra", lost[1])])
 
 
-def test_quantized_rollouts_match_the_embedded_samplers_and_evaluation_is_unrounded(two_nodes, tmp_path):
-    with pair(tmp_path, *EMBEDDED, track="quantized") as both:
-        tested = both.remote.evaluator.generate(request())
-        torch.testing.assert_close(tested.logp, both.local.learner.logprobs(tested).logp, atol=1e-4, rtol=0)
-        rollout = both.remote.sampler.generate(request())
-        assert (rollout.logp - both.local.learner.logprobs(rollout).logp).abs().max() > 0.1
-        torch.testing.assert_close(both.remote.sampler.logprobs(rollout, 1), rollout.logp, atol=1e-4, rtol=0)
-        torch.testing.assert_close(rollout.logp, both.local.sampler.logprobs(rollout, 1), atol=1e-3, rtol=0)
+def test_every_fault_matches_the_embedded_samplers_and_evaluation_has_none(two_nodes, tmp_path):
+    faults = ("weights=levels9", "weight_noise=0.05", "lag=1", "sync_every=2")
+    changes = (*EMBEDDED, "vllm.sleep_level=2", *(f"tracks.quantized.{fault}" for fault in faults))
+    with pair(tmp_path, *changes, track="quantized") as both:
+        remote, local, asked = both.remote, both.local, request(max_tokens=12)
+        # Synced as vLLM is, so that both round the very same numbers.
+        history, states = [both.inside("learners", current_weights)[0]], []
+        for step, due in enumerate([0, 0, 0, 2], 1):
+            rollout = remote.sampler.generate(asked)
+            local.sampler.sync(history[due].items(), due)
+            torch.testing.assert_close(rollout.logp, local.sampler.logprobs(rollout, 1), atol=1e-3, rtol=0)
+            assert (rollout.logp - remote.learner.logprobs(rollout).logp).abs().max() > 0.1
+            remote.learner.update(experience(remote.learner, rollout), rlzoo.algorithm("grpo"), 0)
+            remote.sampler.sync(remote.learner.weights(), step)
+            history += both.inside("learners", current_weights)
+            states += [remote.sampler.state_dict()]
+        tested = remote.evaluator.generate(asked)
+        torch.testing.assert_close(tested.logp, remote.learner.logprobs(tested).logp, atol=1e-4, rtol=0)
+        local.sampler.sync(history[4].items(), 4)
+        torch.testing.assert_close(*(each.sampler.logprobs(tested, 1) for each in (remote, local)), atol=1e-3, rtol=0)
+        remote.sampler.load_state_dict(states[2])
+        assert torch.equal(remote.sampler.generate(asked).logp, rollout.logp)
 
 
 def test_granite_with_tied_and_frozen_weights(two_nodes, tmp_path):

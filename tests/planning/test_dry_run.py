@@ -37,6 +37,16 @@ def test_the_paper_suite_fits_32_cards_of_80_gb(cli):
     assert max(gpu["peak_gb"] for gpu in gpus) < 80
 
 
+def test_the_paper_suites_disk_and_host_memory(cli):
+    result = cli.json("bench", "--suite", "paper", "--dry-run")
+    # Two checkpoints at 12 bytes a weight, and the model at 2.
+    assert result["disk_gb"] == pytest.approx(30.53 * 26, abs=1)
+    # Each of 8 ranks holds 2.2e9 weights: as they started, as they are, and offloaded with 11.45 GB of optimiser.
+    assert result["host_gb"] == pytest.approx(8 * (3 * 4.39 + 11.45) + 16 * 3, abs=2)
+    parked = cli.json("bench", "--suite", "paper", "--dry-run", "--set", "vllm.sleep_level=1")["host_gb"]
+    assert parked - result["host_gb"] == pytest.approx(2 * 2 * 30.53, abs=1)
+
+
 def test_separate_gpus(cli):
     words = ("--set", "cluster.sampler_gpus=16", "vllm.memory_share=0.85")
     gpus = cli.json("train", "--suite", "paper", "--dry-run", *words)["tracks"]["native"]
@@ -49,7 +59,7 @@ def test_separate_gpus(cli):
     [
         ("paper", "cluster.gpu_memory_gb=40", "of its 40"),
         ("paper", "megatron.recompute=false", "of its 80"),
-        ("paper", "vllm.tensor_parallel=1", "caches about 0 sequences"),
+        ("paper", "vllm.memory_share=0.2", "caches about 0 sequences"),
         ("paper", "megatron.tensor_parallel=8", "does not divide the key-value heads (4)"),
         ("paper", "megatron.expert_parallel=32", "does not divide the GPUs of a pipeline stage (16)"),
         ("paper", "vllm.tensor_parallel=16", "does not divide a node's GPUs (8)"),
@@ -60,7 +70,8 @@ def test_separate_gpus(cli):
         ("paper", "megatron.tensor_paralel=2", "Did you mean 'tensor_parallel'"),
         ("gpu", "engine.learner=megatron", "not granitemoe"),
         ("gpu", "tracks.native.activations=int8", "no int8 activations"),
-        ("laptop", "engine.sampler=vllm", "no lag"),
+        ("gpu", "vllm.options.dtype=half", "cannot set dtype"),
+        ("paper", "cluster.offload=false", "of its 80"),
         ("laptop", "vllm.tensor_parallel=2", "no effect"),
     ],
 )

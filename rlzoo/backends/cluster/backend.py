@@ -1,27 +1,31 @@
 """Starts a run's workers, and checks that its two sides agree."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from rlzoo.backends.cluster.agreement import require_agreement
 from rlzoo.backends.cluster.architecture import Architecture
 from rlzoo.backends.cluster.megatron.learner import MegatronLearner
-from rlzoo.backends.cluster.plan import plan
-from rlzoo.backends.cluster.remote import RemoteEvaluator, RemoteLearner, RemoteSampler, Sides
-from rlzoo.backends.cluster.workers import Workers, reserved
+from rlzoo.backends.cluster.memory import GB, disk_gb
+from rlzoo.backends.cluster.plan import Plan, plan
+from rlzoo.backends.cluster.remote import RemoteEvaluator, RemoteLearner, RemoteSampler, RemoteVllm
+from rlzoo.backends.cluster.shards import remove_unnamed, require_space
+from rlzoo.backends.cluster.sides import Sides
+from rlzoo.backends.cluster.vllm.arguments import checks_sync
+from rlzoo.backends.cluster.workers import Reservation, Workers, reserved
 from rlzoo.config.run import RunSettings
 from rlzoo.engine.protocols import Backend
-from rlzoo.errors import UserError, optional_import
-from rlzoo.files.tensors import SHARDS
-from rlzoo.models.rollout import Request
-from rlzoo.seeding import sequence_seeds
-from rlzoo.tasks.task import Task
+from rlzoo.errors import optional_import
+from rlzoo.files.tensors import CHECKPOINT, SHARDS
+
+__all__ = ["cluster_backend", "require_agreement"]
 
 _HERE = "rlzoo.backends.cluster"
 _SAMPLERS = {"embedded": "rlzoo.backends.embedded_workers:SamplerWorker", "vllm": f"{_HERE}.vllm.sampler:VllmSampler"}
-_CHECK_PROMPTS, _CHECK_TOKENS, _FP32_GAP = 8, 32, 0.005
+# Megatron overlaps its collectives with arithmetic only if kernels start in the order of their launch.
+_FOR_MEGATRON = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 
 @contextmanager
@@ -32,51 +36,41 @@ def cluster_backend(model: Path, settings: RunSettings, run_folder: Path) -> Ite
         if find_spec(package) is None:
             optional_import(package, "cluster", "This suite")
     architecture = Architecture.read(model / "config.json")
-    placed, shards, needed = plan(settings, architecture), run_folder / SHARDS, [model, run_folder]
+    placed, shards = plan(settings, architecture), run_folder / SHARDS
+    if not (run_folder / CHECKPOINT).exists():
+        require_space(run_folder, GB * disk_gb(settings, architecture), "A run, with two checkpoints and its model,")
     shards.mkdir(exist_ok=True)
     with reserved(settings, run_folder) as reservation:
-        learners = Workers(reservation, f"{engine.learner} learner's rank", [[slot] for slot in placed.learners])
-        samplers = Workers(reservation, f"{engine.sampler} sampler's engine", placed.samplers)
-        if engine.learner == "megatron":
-            store = shards / f"ranks-{uuid.uuid4().hex}"
-            ranks = [
-                (model, settings, store, rank, len(learners), slot.gpu) for rank, slot in enumerate(placed.learners)
-            ]
-            starting = learners.start(f"{_HERE}.megatron.rank:MegatronRank", needed, ranks, whole_node=True)
-        else:
-            starting = learners.start("rlzoo.backends.embedded_workers:LearnerWorker", needed, [(model, settings)])
-        if placed.shared:
-            # vLLM sizes its cache by watching the card's free memory, which must hold still.
-            reservation.wait(starting)
-        reservation.wait(
-            starting | samplers.start(_SAMPLERS[engine.sampler], needed, [(model, settings)] * len(samplers))
-        )
-
-        sides = Sides(learners, samplers, placed, settings, shards)
-        sampler = RemoteSampler(sides, settings, shards / "sampler")
+        sides = Sides(*_start(reservation, model, settings, placed, run_folder), placed, settings, shards)
+        if checks_sync(settings):
+            sides.check_sync()
+        sampler = (RemoteVllm if engine.sampler == "vllm" else RemoteSampler)(sides, settings, shards / "sampler")
         learner = (MegatronLearner if engine.learner == "megatron" else RemoteLearner)(
             sides, settings, shards / "learner"
         )
-        sampler.sync(learner.weights())
+        sampler.sync(learner.weights(), 0)
         ran_by = f"the {engine.sampler} sampler and the {engine.learner} learner on {sides.device_name}"
-        yield Backend(sampler, learner, RemoteEvaluator(sampler), ran_by)
+        ahead = sampler.sample_ahead if isinstance(sampler, RemoteVllm) and not placed.shared else None
+        yield Backend(sampler, learner, RemoteEvaluator(sampler), ran_by, sides.peak_memory, ahead)
+    remove_unnamed(run_folder)
 
 
-def require_agreement(backend: Backend, task: Task, settings: RunSettings) -> float:
-    """With the same unrounded weights, a gap beyond what arithmetic explains is a fault and no finding."""
-    prompts = [prompt.ids for prompt in task.training_prompts(0, 0, _CHECK_PROMPTS)]
-    length, temperature = min(_CHECK_TOKENS, settings.rollout.max_tokens), settings.rollout.temperature
-    seeds = sequence_seeds(len(prompts), "agreement")
-    rollout = backend.evaluator.generate(Request(prompts, 1, seeds, length, task.stop_ids, temperature))
-    gap = float((backend.learner.logprobs(rollout).logp - rollout.logp)[rollout.mask].abs().mean())
-    narrow = (settings.engine.learner == "megatron" and settings.megatron.precision != "fp32") or (
-        settings.engine.sampler == "vllm" and settings.sampler.activations != "exact"
-    )
-    limit = settings.cluster.max_start_gap if narrow else _FP32_GAP
-    if not gap <= limit:
-        raise UserError(
-            f"With the same weights, the sampler's and the learner's log-probs differ by {gap:.3g} on average, where "
-            f"{'cluster.max_start_gap' if narrow else 'fp32'} allows {limit:g}. That points to a wiring fault, so the "
-            "run has not started. Check vllm.options, and that both sides support this model's config."
-        )
-    return gap
+def _start(
+    reservation: Reservation, model: Path, settings: RunSettings, placed: Plan, run_folder: Path
+) -> tuple[Workers, Workers]:
+    engine, needed = settings.engine, [model, run_folder]
+    learners = Workers(reservation, f"{engine.learner} learner's rank", [[slot] for slot in placed.learners])
+    samplers = Workers(reservation, f"{engine.sampler} sampler's engine", placed.samplers)
+    if engine.learner == "megatron":
+        store = reservation.meeting_place(run_folder / SHARDS)
+        ranks = [(model, settings, store, rank, len(learners), slot.gpu) for rank, slot in enumerate(placed.learners)]
+        starting = learners.start(f"{_HERE}.megatron.rank:MegatronRank", needed, ranks, True, _FOR_MEGATRON)
+    else:
+        starting = learners.start("rlzoo.backends.embedded_workers:LearnerWorker", needed, [(model, settings)])
+    if placed.shared:
+        # vLLM sizes its cache by watching the card's free memory, which must hold still.
+        reservation.wait(starting, brief=True)
+        learners.all("offload" if settings.cluster.offload else "release")
+    starting |= samplers.start(_SAMPLERS[engine.sampler], needed, [(model, settings)] * len(samplers))
+    reservation.wait(starting, brief=True)
+    return learners, samplers

@@ -30,6 +30,7 @@ ON_LOOPBACK = {
 }
 # Other users of this machine can reach loopback too. Ray reads these once, on import.
 _TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+TOKEN_FIX = "Export RAY_AUTH_MODE=token and one RAY_AUTH_TOKEN, for `ray start` on every node and for this command."
 
 
 @contextmanager
@@ -54,7 +55,8 @@ def quiet_home() -> Iterator[Path]:
 def inherited() -> dict[str, str]:
     """What a worker takes from the command. The home of our own cluster's processes is a temporary one."""
     local = os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") == "0"
-    return NO_REPORTS | (ON_LOOPBACK | {"HOME": str(Path.home())} if local else {})
+    network = {name: value for name, value in os.environ.items() if name.startswith(("NCCL_", "GLOO_", "TORCH_NCCL_"))}
+    return network | NO_REPORTS | (ON_LOOPBACK | {"HOME": str(Path.home())} if local else {})
 
 
 @contextmanager
@@ -81,8 +83,16 @@ def _join(ray: Any, address: str) -> None:
         raise UserError(f"--ray-address takes HOST:PORT or auto, not {address}. From afar, use `ray job submit`.")
     try:
         ray.init(address, log_to_driver=False, logging_level="ERROR")
+    except ray.exceptions.AuthenticationError:
+        raise UserError(f"The Ray cluster at {address} did not accept this command's token. {TOKEN_FIX}") from None
     except (ConnectionError, ValueError, RuntimeError) as error:
-        raise UserError(f"No Ray cluster answers at {address}: {first_line(error)}") from None
+        # Given an address, Ray never turns authentication on by itself, even where it has a token.
+        hint = "" if authenticates() else f" It may want a token. {TOKEN_FIX}"
+        raise UserError(f"No Ray cluster answers at {address}: {first_line(error).rstrip('.')}.{hint}") from None
+
+
+def authenticates() -> bool:
+    return os.environ.get("RAY_AUTH_MODE", "").lower() == "token"
 
 
 def _start(ray: Any, settings: Workload, stack: ExitStack) -> None:

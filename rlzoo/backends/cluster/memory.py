@@ -1,5 +1,6 @@
-"""An estimate of each GPU's memory, from sizes alone. docs/cluster.md gives the method."""
+"""An estimate of each GPU's memory, each node's and the disk's, from sizes alone. docs/cluster.md gives the method."""
 
+import math
 from dataclasses import dataclass
 
 from rlzoo.backends.cluster.architecture import Architecture
@@ -8,6 +9,7 @@ from rlzoo.config.run import RunSettings
 
 GB = 1e9
 _PROCESS = 1.5 * GB  # a CUDA context with its libraries and communicators
+_HOST_PROCESS = 3 * GB
 _LOGIT_CHUNKS = 0.4 * GB
 _UNEVEN_ROUTING = 2
 
@@ -38,7 +40,8 @@ def estimate(settings: RunSettings, model: Architecture, plan: Plan) -> list[Gpu
         workers += [f"{settings.engine.sampler} engine {engines[slot]}"] if samples else []
         held, passing, sampling = (state + bucket + _PROCESS) * learns, activations * learns, sampler * samples
         sleeps = settings.engine.sampler == "vllm"
-        peak = held + (max(sampling, passing + _PROCESS * samples) if sleeps else sampling + passing)
+        away = state * (plan.shared and settings.cluster.offload)
+        peak = held + (max(sampling - away, passing + _PROCESS * samples) if sleeps else sampling + passing)
         gpus.append(Gpu(slot, tuple(workers), *(round(size / GB, 1) for size in (held, passing, sampling, peak))))
     return gpus
 
@@ -48,7 +51,43 @@ def cached_sequences(settings: RunSettings, model: Architecture) -> int:
     parts, size = settings.vllm.tensor_parallel, _sampler_bytes(settings)
     free = _sampler(settings, model) - model.parameters * size / parts - _PROCESS
     per_token = 2 * model.layers * max(1, model.kv_heads // parts) * model.head_size * size
-    return max(0, int(free / (per_token * _longest(settings))))
+    return max(0, int(free / (per_token * settings.longest_sequence)))
+
+
+def checkpoint_gb(settings: RunSettings, model: Architecture) -> float:
+    """fp32 weights, Adam's two moments, and the weights that are on their way to the sampler."""
+    queued = 4 * (settings.sampler.lag + 1) if settings.engine.sampler == "embedded" else _kept_bytes(settings)
+    return model.parameters * ((12 if settings.optimiser.kind == "adamw" else 4) + queued) / GB
+
+
+def disk_gb(settings: RunSettings, model: Architecture) -> float:
+    """Of one run. A checkpoint stays until the next is whole."""
+    return 2 * checkpoint_gb(settings, model) + model.parameters * _learner_bytes(settings) / GB
+
+
+def host_gb(settings: RunSettings, model: Architecture, plan: Plan) -> list[float]:
+    """The host memory of each node."""
+    size, ranks = _learner_bytes(settings), len(plan.learners)
+    if settings.engine.learner == "megatron":
+        held, optimiser = _megatron_share(settings, model, ranks)
+        # The start weights, and the larger of the current ones beside them and one part of a checkpoint.
+        learner = held * size + max(held * size, 4 * model.parameters / ranks)
+        state = held * size + optimiser
+    else:
+        held, learner, state = model.parameters, 12 * model.parameters, 16 * model.parameters
+    learner += held * _kept_bytes(settings) + state * (plan.shared and settings.cluster.offload) + _HOST_PROCESS
+    parked = plan.shared and settings.engine.sampler == "vllm" and settings.vllm.sleep_level == 1
+    sampler = parked * model.parameters * _sampler_bytes(settings) / settings.vllm.tensor_parallel
+    sampler += _HOST_PROCESS * settings.engine.on_cluster
+    needs = [(slot, learner) for slot in plan.learners] + [(slot, sampler) for each in plan.samplers for slot in each]
+    return [sum(need for slot, need in needs if slot.node == node) / GB for node in range(settings.cluster.nodes)]
+
+
+def _kept_bytes(settings: RunSettings) -> int:
+    """For each weight, in the older copies that the learner keeps for vLLM."""
+    track = settings.sampler
+    copies = 1 + math.ceil(track.lag / track.sync_every) if track.staleness else 0
+    return copies * _learner_bytes(settings) * (settings.engine.sampler == "vllm")
 
 
 def _longest(settings: RunSettings) -> int:
@@ -82,18 +121,28 @@ def _embedded(settings: RunSettings, model: Architecture) -> tuple[float, float]
     return 5 * 4 * model.parameters, 4 * _tokens(settings) * model.layers * _layer_values(model) + _LOGIT_CHUNKS
 
 
-def _megatron(settings: RunSettings, model: Architecture, ranks: int) -> tuple[float, float]:
-    megatron, size = settings.megatron, _learner_bytes(settings)
-    stages, parts = megatron.pipeline_parallel, megatron.tensor_parallel
+def _ends(settings: RunSettings, model: Architecture) -> int:
+    return model.vocabulary * model.width * (1 if settings.megatron.pipeline_parallel > 1 or model.tied else 2)
+
+
+def _megatron_share(settings: RunSettings, model: Architecture, ranks: int) -> tuple[float, float]:
+    """How many weights a rank of the first stage holds, and the bytes of its share of the optimiser."""
+    megatron = settings.megatron
     layers = megatron.first_stage_layers(model.layers)
-    ends = model.vocabulary * model.width * (1 if stages > 1 or model.tied else 2)
-    dense, experts = layers * model.dense_parameters + ends, layers * model.expert_parameters
-    held = dense / parts + experts / megatron.expert_parallel
-    optimiser = (dense + experts) * (8 if size == 4 else 12) / (ranks / stages)
+    dense, experts = layers * model.dense_parameters + _ends(settings, model), layers * model.expert_parameters
+    each = 8 * (settings.optimiser.kind == "adamw") + 4 * (_learner_bytes(settings) == 2)
+    held = dense / megatron.tensor_parallel + experts / megatron.expert_parallel
+    return held, (dense + experts) * each / (ranks / megatron.pipeline_parallel)
+
+
+def _megatron(settings: RunSettings, model: Architecture, ranks: int) -> tuple[float, float]:
+    megatron, size, parts = settings.megatron, _learner_bytes(settings), settings.megatron.tensor_parallel
+    held, optimiser = _megatron_share(settings, model, ranks)
     # The first stage has as many micro-batches in flight as there are stages.
     layer = _layer_values(model, _UNEVEN_ROUTING)
     kept = model.layers * model.width + 2 * layer if megatron.recompute else model.layers * layer
-    head = _tokens(settings) * model.width * size * 3 + ends * size / parts + _LOGIT_CHUNKS
+    # The output layer has an fp32 copy, whose gradient is summed over chunks four times the usual size.
+    head = _tokens(settings) * model.width * size * 3 + _ends(settings, model) * 14 / parts + 4 * _LOGIT_CHUNKS
     return held * (size + 4) + optimiser, _tokens(settings) / parts * kept * size + head
 
 

@@ -1,9 +1,11 @@
 """Which worker goes on which GPU, and whether the settings can work at all. It needs no GPU and no Ray."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from rlzoo.backends.cluster.architecture import Architecture
+from rlzoo.backends.cluster.vllm.arguments import engine_arguments
 from rlzoo.config.run import RunSettings
 from rlzoo.errors import UserError
 
@@ -43,6 +45,7 @@ def plan(settings: RunSettings, model: Architecture) -> Plan:
     size = settings.vllm.tensor_parallel if engine.sampler == "vllm" else 1
     if engine.sampler == "vllm":
         _check_vllm(settings, model, len(sampling))
+        engine_arguments(Path(), settings, model)
     engines = tuple(sampling[start : start + size] for start in range(0, len(sampling), size))
     return Plan(learners, engines, not cluster.sampler_gpus)
 
@@ -76,8 +79,6 @@ def _check_vllm(settings: RunSettings, model: Architecture, gpus: int) -> None:
     track = settings.sampler
     wholes = {"the sampler's GPUs": gpus, "a node's GPUs": settings.cluster.gpus_per_node, "the heads": model.heads}
     _require_divides("vllm.tensor_parallel", settings.vllm.tensor_parallel, wholes)
-    if track.lag:
-        raise UserError("The vLLM sampler keeps no old weights, so it has no lag. Leave that track out with --tracks.")
     if track.activations.startswith("int"):
         raise UserError(f"vLLM has no {track.activations} activations. Choose exact, bf16, fp16 or fp8.")
     if track.activations == "fp8" and track.weights != "fp8":

@@ -1,63 +1,29 @@
 """The Sampler and Learner that the loop sees. Each passes its work on to workers."""
 
-import uuid
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlzoo.backends.cluster.plan import Plan
 from rlzoo.backends.cluster.shards import Shards
-from rlzoo.backends.cluster.transfer import Address, buckets, size_of
-from rlzoo.backends.cluster.workers import Workers
-from rlzoo.config.run import RunSettings
+from rlzoo.backends.cluster.sides import Sides
+from rlzoo.backends.cluster.vllm.arguments import applied_on_arrival
+from rlzoo.config.run import RunSettings, Track
 from rlzoo.engine.experience import Experience, LogProbs
+from rlzoo.engine.faults import SamplerWeights
 from rlzoo.engine.protocols import NamedTensors
 from rlzoo.models.rollout import Request, Rollout
 from rlzoo.objective.algorithm import Algorithm
 
+if TYPE_CHECKING:
+    from rlzoo.backends.cluster.workers import Pending
 
-class Sides:
-    """Both sets of workers: the sync between them, and their turns on shared GPUs."""
-
-    def __init__(self, learners: Workers, samplers: Workers, plan: Plan, settings: RunSettings, folder: Path) -> None:
-        self.learners, self.samplers, self._shared, self._sampling = learners, samplers, plan.shared, True
-        self._wait = learners.reservation.wait
-        shapes, dtype, self.device_name = learners.all("describe")[0]
-        self.buckets = buckets(shapes, settings.cluster.bucket_mb * 1e6 / dtype.itemsize)
-        size, gpus = max(map(size_of, self.buckets)), [slot for slots in plan.samplers for slot in slots]
-        linking = {}
-        if plan.shared:
-            addresses: list[Address] = learners.all("share_bucket", size)
-        else:
-            store = str(folder / f"sync-{uuid.uuid4().hex}")
-            link = {"store": store, "members": 1 + len(gpus), "minutes": settings.cluster.timeout_minutes}
-            first, *addresses = (link | {"rank": rank} for rank in range(1 + len(gpus)))
-            linking = learners.submit("link_bucket", [(size, first), *[(size, None)] * (len(learners) - 1)])
-        common = {"size": size, "dtype": str(dtype).removeprefix("torch.")}
-        by_engine = [([addresses[gpus.index(slot)] | common for slot in slots],) for slots in plan.samplers]
-        self._wait(linking | samplers.submit("open_buckets", by_engine))
-
-    def turn(self, sampling: bool) -> None:
-        if self._shared and sampling != self._sampling:
-            if sampling:
-                self.learners.all("release")
-            self.samplers.all("wake" if sampling else "sleep")
-            self._sampling = sampling
-
-    def sync(self, rounded: bool) -> None:
-        self.turn(sampling=True)
-        self.samplers.all("begin_sync", rounded)
-        for entries in self.buckets:
-            sending = self.learners.submit("send", [(entries,)] * len(self.learners))
-            if self._shared:
-                self._wait(sending)
-            self._wait(sending | self.samplers.submit("receive", [(entries,)] * len(self.samplers)))
-        self.samplers.all("finish_sync")
+_CPU = torch.device("cpu")
 
 
 class WeightsOnWorkers:
@@ -66,24 +32,18 @@ class WeightsOnWorkers:
 
 
 class RemoteSampler:
+    """For workers that hold embedded samplers, which apply a track's faults themselves."""
+
     def __init__(self, sides: Sides, settings: RunSettings, folder: Path) -> None:
-        self._sides, self._shards, track = sides, Shards(sides.samplers, folder), settings.sampler
-        self._embedded = settings.engine.sampler == "embedded"
-        # vLLM holds one set of weights, so where those are rounded it is lent the learner's own to evaluate.
-        self._borrows = not self._embedded and track.weights != track.activations
+        self._sides, self._shards = sides, Shards(sides.samplers, folder, alike=True)
 
     def generate(self, request: Request) -> Rollout:
-        return self._spread("generate", request)
+        return self._gather(self._submit("generate", request))
 
     def evaluate(self, request: Request) -> Rollout:
-        if self._borrows:
-            self._sides.sync(rounded=False)
-        rollout = self._spread("evaluate", request)
-        if self._borrows:
-            self._sides.sync(rounded=True)
-        return rollout
+        return self._gather(self._submit("evaluate", request))
 
-    def _spread(self, method: str, request: Request) -> Rollout:
+    def _submit(self, method: str, request: Request) -> "Pending":
         """Whole groups go to one engine, which then reads their prompt once."""
         self._sides.turn(sampling=True)
         seeds = request.seeds.reshape(-1, request.group_size)
@@ -91,7 +51,10 @@ class RemoteSampler:
             (replace(request, prompts=[request.prompts[row] for row in rows], seeds=seeds[rows].flatten()),)
             for rows in self._shares(len(request.prompts))
         ]
-        return Rollout.join(self._sides.samplers.each(method, parts))
+        return self._sides.samplers.submit(method, parts)
+
+    def _gather(self, pending: "Pending") -> Rollout:
+        return Rollout.join(self._sides.samplers.reservation.wait(pending))
 
     def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
         self._sides.turn(sampling=True)
@@ -104,15 +67,115 @@ class RemoteSampler:
     def sync(self, weights: NamedTensors, step: int | None = None) -> None:
         if not isinstance(weights, WeightsOnWorkers):
             raise TypeError("A cluster's sampler takes weights only from its own learner.")
-        self._sides.sync(rounded=True)
+        self._take(step)
+
+    def _take(self, step: int | None) -> None:
+        self._sides.sync(True, step)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return self._shards.save() if self._embedded else {}
+        return self._shards.save()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._sides.sync(rounded=True)
-        if self._embedded:
-            self._shards.load(state)
+        self._shards.load(state)
+
+
+class _Steps(SamplerWeights):
+    """The embedded sampler's queue, holding step numbers in place of weights."""
+
+    def distorted(self, name: str, weight: Tensor, step: int) -> Tensor:
+        return weight
+
+    def add(self, step: int) -> None:
+        self.send([("step", torch.tensor(step))], step, _CPU)
+
+
+class RemoteVllm(RemoteSampler):
+    """vLLM holds one set of weights, so it is sent whichever a call needs. The learner's workers keep older ones."""
+
+    def __init__(self, sides: Sides, settings: RunSettings, folder: Path) -> None:
+        self._sides, self._shards, track = sides, Shards(sides.learners, folder, "kept"), settings.sampler
+        self._steps, self._stale = _Steps(track, settings.seed), bool(track.staleness)
+        self._distorts = applied_on_arrival(track) != Track()
+        self._steps.add(0)
+        self._early: tuple[Any, Pending] | None = None
+
+    @property
+    def _arrived(self) -> int:
+        return int(self._steps.arrived["step"])
+
+    @property
+    def _newest(self) -> int:
+        return int(self._steps.newest["step"])
+
+    @property
+    def _needed(self) -> list[int]:
+        return sorted({int(step) for step in self._steps.state_dict().values()})
+
+    def _hold(self, step: int, distorted: bool) -> None:
+        if self._sides.held != (distorted, step):
+            if self._early:
+                # The learner would otherwise wait in a collective for an engine that is still sampling.
+                self._sides.samplers.reservation.wait(self._early[1])
+            self._sides.sync(distorted, step)
+
+    def generate(self, request: Request) -> Rollout:
+        if self._early:
+            (asked, pending), self._early = self._early, None
+            rollout = self._gather(pending)
+            if asked == _key(request, self._arrived):
+                return rollout
+        self._hold(self._arrived, self._distorts)
+        return super().generate(request)
+
+    def sample_ahead(self, request: Request) -> None:
+        """Begin the next step's responses now, if the weights that they are due to come from exist already."""
+        later = deepcopy(self._steps)
+        later.add(self._newest + 1)
+        if (step := int(later.arrived["step"])) <= self._newest:
+            self._hold(step, self._distorts)
+            self._early = (_key(request, step), self._submit("generate", request))
+
+    def evaluate(self, request: Request) -> Rollout:
+        self._hold(self._newest, False)
+        return super().evaluate(request)
+
+    def logprobs(self, rollout: Rollout, temperature: float) -> Tensor:
+        self._hold(self._newest, self._distorts)
+        return super().logprobs(rollout, temperature)
+
+    def _take(self, step: int | None) -> None:
+        step = self._newest + 1 if step is None else step
+        if step <= self._newest:
+            self._forget()
+        self._steps.add(step)
+        if self._stale:
+            self._sides.learners.all("keep", step, self._needed)
+        self._hold(self._arrived, self._distorts)
+
+    def _forget(self) -> None:
+        """The run starts afresh or goes back, so a step's number may now mean other weights."""
+        if self._early:
+            self._gather(self._early[1])
+        self._early = self._sides.held = None
+
+    def state_dict(self) -> dict[str, Tensor]:
+        newest = {"newest": torch.tensor(self._newest)}
+        return self._steps.state_dict() | newest | (self._shards.save() if self._stale else {})
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._forget()
+        if steps := {name: value for name, value in state.items() if name.endswith("/step")}:
+            self._steps.load_state_dict(steps, _CPU)
+            self._steps.newest = {"step": state["newest"]}
+        if self._stale:
+            self._shards.load(state, self._needed)
+        self._hold(self._arrived, self._distorts)
+
+
+def _key(request: Request, step: int) -> tuple[Any, ...]:
+    plain = {"prompts": [list(prompt) for prompt in request.prompts], "seeds": request.seeds.tolist()}
+    return step, vars(request) | plain
 
 
 class RemoteEvaluator:
@@ -149,7 +212,9 @@ class RemoteLearner:
         self._call("export", folder.resolve())
 
     def state_dict(self) -> dict[str, Tensor]:
+        self.sides.recall_learner()
         return self._shards.save()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self.sides.recall_learner()
         self._shards.load(state)

@@ -1,4 +1,4 @@
-"""Distributed checkpoints: each worker writes its own safetensors file, and the run's checkpoint names the set."""
+"""Checkpoints that workers write. Each set is a numbered folder, and the run's checkpoint names the set."""
 
 import shutil
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlzoo.errors import UserError
-from rlzoo.files.tensors import load_tensors, save_tensors
+from rlzoo.files.tensors import CHECKPOINT, SHARDS, load_tensors, save_tensors
 
 if TYPE_CHECKING:
     from rlzoo.backends.cluster.workers import Workers
@@ -28,28 +28,55 @@ class Stateful:
         save_tensors(path, self.state_dict())
 
     def load_shard(self, path: Path) -> None:
-        if not path.exists():
-            raise UserError(f"{path} is missing. Restore it, or delete the run's checkpoint to start again.")
-        self.load_state_dict(load_tensors(path))
+        self.load_state_dict(read_shard(path))
+
+
+def read_shard(path: Path) -> dict[str, Tensor]:
+    if not path.exists():
+        raise UserError(f"{path} is missing. Restore it, or delete the run's checkpoint to start again.")
+    return load_tensors(path)
 
 
 class Shards:
-    def __init__(self, workers: "Workers", folder: Path) -> None:
-        self._workers, self._folder, self._number = workers, folder, 0
+    def __init__(self, workers: "Workers", folder: Path, what: str = "shard", alike: bool = False) -> None:
+        """Workers have `save_WHAT` and `load_WHAT`. Of those that are `alike`, only the first writes."""
+        self._workers, self._folder, self._what, self._alike, self._number = workers, folder, what, alike, 0
 
     def save(self) -> dict[str, Tensor]:
         # The newest set stays, since the run's checkpoint names it until this one is whole.
-        for old in self._folder.glob("*"):
-            if old.name != str(self._number):
-                shutil.rmtree(old)
+        _remove_sets(self._folder, but=self._number)
+        if (last := self._folder / str(self._number)).exists():
+            require_space(last, sum(path.stat().st_size for path in last.rglob("*")), "The next checkpoint")
         self._number += 1
         (self._folder / str(self._number)).mkdir(parents=True)
-        self._workers.each("save_shard", self._paths())
+        self._workers.each(f"save_{self._what}", self._paths()[: 1 if self._alike else None])
         return {"shards": torch.tensor(self._number)}
 
-    def load(self, state: Mapping[str, Tensor]) -> None:
+    def load(self, state: Mapping[str, Tensor], *arguments: object) -> None:
         self._number = int(state["shards"])
-        self._workers.each("load_shard", self._paths())
+        self._workers.each(f"load_{self._what}", [(*path, *arguments) for path in self._paths()])
 
     def _paths(self) -> list[tuple[Path]]:
-        return [(self._folder / str(self._number) / f"{rank}.safetensors",) for rank in range(len(self._workers))]
+        ranks = [0 if self._alike else rank for rank in range(len(self._workers))]
+        return [(self._folder / str(self._number) / f"{rank}.safetensors",) for rank in ranks]
+
+
+def _remove_sets(folder: Path, but: int) -> None:
+    for old in folder.glob("*"):
+        if old.name != str(but):
+            shutil.rmtree(old)
+
+
+def remove_unnamed(run_folder: Path) -> None:
+    """Once the workers are gone, only the sets that the run's checkpoint names are of use."""
+    if (run_folder / CHECKPOINT).exists():
+        for name, number in load_tensors(run_folder / CHECKPOINT, "*/shards").items():
+            _remove_sets(run_folder / SHARDS / name.partition("/")[0], but=int(number))
+
+
+def require_space(folder: Path, size: float, what: str) -> None:
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise UserError(
+            f"{what} needs about {size / 1e9:.3g} GB, but {folder} has {free / 1e9:.3g} GB free. "
+            "Make room, or choose another --out."
+        )

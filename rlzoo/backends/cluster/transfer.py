@@ -6,9 +6,10 @@ processes, the sampler reads the bucket in the learner's own memory. On CPUs the
 
 import math
 import os
+import re
 import tempfile
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rlzoo.backends.cluster.rendezvous import side_group
 from rlzoo.errors import UserError
 
 Entries = Sequence[tuple[str, Sequence[int]]]
@@ -45,12 +47,20 @@ def laid_out(buffer: Tensor, entries: Entries) -> dict[str, Tensor]:
     return {name: part.view(*shape) for (name, shape), part in zip(entries, parts, strict=True)}
 
 
-def _group(address: Address, device: torch.device) -> Any:
-    """A group beside the default one, which Megatron and vLLM each own."""
-    store, timeout = dist.FileStore(address["store"], address["members"]), timedelta(minutes=address["minutes"])
-    store.set_timeout(timeout)
-    kind: Any = dist.ProcessGroupNCCL if device.type == "cuda" else dist.ProcessGroupGloo
-    return kind(store, address["rank"], address["members"], timeout)
+@contextmanager
+def shareable_memory() -> Iterator[None]:
+    """Sharing an expandable segment takes a system call that containers often deny."""
+    settings = torch._C._accelerator_getAllocatorSettings()
+    plain = re.sub(r"expandable_segments\s*:\s*True", "expandable_segments:False", settings)
+    if plain == settings:
+        yield
+        return
+    torch.cuda.empty_cache()
+    torch._C._accelerator_setAllocatorSettings(plain)
+    try:
+        yield
+    finally:
+        torch._C._accelerator_setAllocatorSettings(settings)
 
 
 def _broadcast(group: Any, values: Tensor) -> None:
@@ -73,8 +83,8 @@ class Sender:
     shapes: Mapping[str, tuple[int, ...]]
     _link: Any = None
 
-    def fill(self, tensors: dict[str, Tensor], bucket: Tensor) -> None:
-        """Write these weights whole. `tensors` are views of `bucket`."""
+    def fill(self, tensors: dict[str, Tensor], bucket: Tensor, step: int | None = None) -> None:
+        """Write these weights whole, as they were after `step`. `tensors` are views of `bucket`."""
         raise NotImplementedError
 
     def describe(self) -> tuple[Mapping[str, tuple[int, ...]], torch.dtype, str]:
@@ -83,7 +93,8 @@ class Sender:
 
     def share_bucket(self, size: int) -> Address:
         if self.device.type == "cuda":
-            self.bucket = torch.empty(size, dtype=self.dtype, device=self.device)
+            with shareable_memory():
+                self.bucket = torch.empty(size, dtype=self.dtype, device=self.device)
             return {"ipc": self.bucket.untyped_storage()._share_cuda_()[1:]}
         handle, path = tempfile.mkstemp(prefix="rlzoo-bucket-")
         os.close(handle)
@@ -92,12 +103,12 @@ class Sender:
 
     def link_bucket(self, size: int, address: Address | None) -> None:
         self.bucket = torch.empty(size, dtype=self.dtype, device=self.device)
-        self._link = _group(address, self.device) if address else None
+        self._link = side_group(address, self.device) if address else None
 
     @torch.no_grad()
-    def send(self, entries: Entries) -> None:
+    def send(self, entries: Entries, step: int | None = None) -> None:
         filled = self.bucket[: size_of(entries)]
-        self.fill(laid_out(filled, entries), filled)
+        self.fill(laid_out(filled, entries), filled, step)
         if self._link:
             _broadcast(self._link, filled)
         _settle(filled)
@@ -110,7 +121,7 @@ class Receiver:
         self._expected = {name: tuple(shape) for name, shape in expected.items()}
         self._missing = set(expected)
         dtype, size = getattr(torch, address["dtype"]), address["size"]
-        self._link = _group(address, device) if "store" in address else None
+        self._link = side_group(address, device) if "store" in address else None
         if "file" in address:
             self._bucket = torch.from_file(address["file"], shared=True, size=size, dtype=dtype)
             Path(address["file"]).unlink()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from rlzoo.backends.embedded.learner import EmbeddedLearner
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
 from rlzoo.config.run import RunSettings, Track
+from rlzoo.engine.phases import peak_gb
 from rlzoo.engine.protocols import Backend
 from rlzoo.errors import UserError
 from rlzoo.models.load_model import Loaded
@@ -30,4 +31,5 @@ def embedded_backend(loaded: Loaded, settings: RunSettings) -> Backend:
         learner=learner,
         evaluator=EmbeddedSampler(replace(loaded, weights=learner.current), Track(), (), engine.decode_tokens),
         implementation=loaded.model.kind,
+        peak_memory=lambda _: peak_gb(loaded.device),
     )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from rlzoo.backends.cluster.megatron.parcels import Parcel, RankLogProbs, deal
 from rlzoo.backends.cluster.remote import RemoteLearner
-from rlzoo.engine.batches import whole_batch
+from rlzoo.engine.batches import rate_metric, whole_batch
 from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
@@ -25,21 +26,20 @@ class MegatronLearner(RemoteLearner):
     ) -> list[tuple[Hand, Any]]:
         """Each rank's rows, with its answer."""
         self.sides.turn(sampling=False)
-        layout, ranks, rollout = self.settings.megatron, len(self.sides.learners), replace(rollout, routes=None)
-        replicas = ranks // (layout.tensor_parallel * layout.pipeline_parallel)
+        layout, workers, whole = self.settings.megatron, self.sides.learners, Parcel(rollout, replay, batch)
+        replicas = len(workers) // (layout.tensor_parallel * layout.pipeline_parallel)
         hands = deal(rollout, replicas, self.settings.engine.micro_batch_tokens)
-        filler = Parcel(rollout[(rollout.prompt_lengths + rollout.lengths).argmin()[None]])
-
-        def parcel(rows: Tensor | None) -> Parcel:
-            if rows is None:
-                return filler
-            return Parcel(rollout[rows], *(None if each is None else each[rows] for each in (replay, batch)))  # type: ignore[arg-type]
-
-        parcels = [list(map(parcel, hand)) for hand in hands]
+        shortest = (rollout.prompt_lengths + rollout.lengths).argmin()[None]
+        stages = layout.stages(0 if replay is None else replay.shape[2])
+        parcels: list[Any] = []
         # Megatron numbers its ranks by tensor part first, then replica, then stage.
-        owners = [rank // layout.tensor_parallel % replicas for rank in range(ranks)]
-        answers = self.sides.learners.each(method, [(parcels[owner], *arguments) for owner in owners])
-        return [(hands[owner], answer) for owner, answer in zip(owners, answers, strict=True)]
+        for (stage, layers), hand in product(enumerate(stages, 1), hands):
+            last = stage == len(stages)
+            filler = Parcel(rollout).for_stage(shortest, layers, last)
+            own = [filler if rows is None else whole.for_stage(rows, layers, last) for rows in hand]
+            parcels += [workers.stored_once(own)] * layout.tensor_parallel
+        answers = workers.each(method, [(each, *arguments) for each in parcels])
+        return [(hands[rank // layout.tensor_parallel % replicas], answer) for rank, answer in enumerate(answers)]
 
     def _logprobs(self, method: str, rollout: Rollout, replay: Tensor | None, with_routes: bool) -> LogProbs:
         plain = replace(rollout, top_ids=None, top_logp=None)
@@ -75,17 +75,18 @@ class MegatronLearner(RemoteLearner):
     def backward(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         rollout, replay, limit = experience.rollout, experience.replay, self.settings.rollout.max_tokens
         whole = whole_batch(
-            experience, algorithm, seed, limit, lambda: self._logprobs("logprobs", rollout, replay, False).logp
+            experience, algorithm, seed, limit, lambda: self._logprobs("logprobs", rollout, replay, False)
         )
         totals: dict[str, float] = defaultdict(float)
         for _, share in self._spread("backward", rollout, replay, whole, algorithm):
             for name, value in share.items():
                 totals[name] += value
-        return dict(totals)
+        return dict(totals) | rate_metric(algorithm, whole)
 
     def update(self, experience: Experience, algorithm: Algorithm, seed: int) -> dict[str, float]:
         metrics = self.backward(experience, algorithm, seed)
-        return metrics | {"grad_norm": self.sides.learners.all("step")[0]}
+        return metrics | {"grad_norm": self.sides.learners.all("step", metrics.get("rate_scale", 1.0))[0]}
 
     def export(self, folder: Path) -> None:
+        self.sides.recall_learner()
         self.sides.learners.all("export", folder.resolve(), self.sides.buckets)

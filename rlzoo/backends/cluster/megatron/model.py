@@ -1,5 +1,6 @@
 """Qwen3 as a megatron-core model that stops before its output layer."""
 
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,11 +12,12 @@ from megatron.core.models.gpt.gpt_layer_specs import (
     get_gpt_layer_with_transformer_engine_spec,
 )
 from megatron.core.transformer import TransformerConfig
-from megatron.core.transformer.moe import moe_utils
+from megatron.core.transformer.moe import moe_utils, token_dispatcher
 from megatron.core.transformer.transformer_block import TransformerBlockSubmodules, get_num_layers_to_build
 from torch import Tensor, nn
 
 from rlzoo.backends.cluster.architecture import Architecture
+from rlzoo.backends.cluster.megatron import sums
 from rlzoo.config.cluster import MegatronSettings
 
 # megatron-core 0.16.1 reads this name even where Transformer Engine did not define it.
@@ -56,8 +58,15 @@ class CausalAttention(nn.Module):
 
 
 def build(model: Architecture, settings: MegatronSettings, device: torch.device) -> Body:
-    dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
+    """With Transformer Engine's layers and kernels on a GPU that has it."""
     fused = device.type == "cuda" and find_spec("transformer_engine") is not None
+    if not fused:
+        token_dispatcher.permute, token_dispatcher.unpermute = partial(sums.permute, moe_utils.permute), sums.unpermute
+    return _body(model, TransformerConfig(**configuration(model, settings, device, fused)), device, fused)
+
+
+def configuration(model: Architecture, settings: MegatronSettings, device: torch.device, fused: bool) -> dict[str, Any]:
+    dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
     uneven = model.layers % settings.pipeline_parallel
     routing = {
         "num_moe_experts": model.experts,
@@ -67,11 +76,12 @@ def build(model: Architecture, settings: MegatronSettings, device: torch.device)
         "moe_router_dtype": "fp32",
         "moe_router_load_balancing_type": "none",
         "moe_grouped_gemm": fused,
+        "moe_permute_fusion": fused,  # which also adds the experts' outputs in a fixed order
         "expert_model_parallel_size": settings.expert_parallel,
         "expert_tensor_parallel_size": 1,
     }
     recomputing = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
-    config = TransformerConfig(
+    return dict(
         num_layers=model.layers,
         hidden_size=model.width,
         num_attention_heads=model.heads,
@@ -84,6 +94,8 @@ def build(model: Architecture, settings: MegatronSettings, device: torch.device)
         gated_linear_unit=True,
         activation_func=nn.functional.silu,
         add_bias_linear=False,
+        apply_rope_fusion=fused,
+        bias_activation_fusion=fused,
         hidden_dropout=0.0,
         attention_dropout=0.0,
         tensor_model_parallel_size=settings.tensor_parallel,
@@ -101,6 +113,9 @@ def build(model: Architecture, settings: MegatronSettings, device: torch.device)
         **(routing if model.experts else {}),
         **(recomputing if settings.recompute else {}),
     )
+
+
+def _body(model: Architecture, config: TransformerConfig, device: torch.device, fused: bool) -> Body:
     experts = model.experts or None
     body = Body(
         config,
@@ -120,7 +135,7 @@ def build(model: Architecture, settings: MegatronSettings, device: torch.device)
             # Without expert parallelism Megatron takes experts for tensor-split weights, and would not add up the
             # gradients of the whole copies that each tensor rank holds.
             parameter.allreduce = False
-    return body.to(device, dtype)
+    return body.to(device, config.params_dtype)
 
 
 def _plain_layers(experts: int | None, count: int) -> TransformerBlockSubmodules:

@@ -18,6 +18,8 @@ class Parcel:
     rollout: Rollout
     replay: Tensor | None = None
     batch: Batch | None = None
+    first_layer: int = 0
+    """The layer at which `replay` begins."""
 
     def to(self, device: torch.device) -> "Parcel":
         batch = self.batch and replace(
@@ -25,7 +27,16 @@ class Parcel:
             **{name: value.to(device) for name, value in self.batch.tensors().items()},  # type: ignore[arg-type]
             extras={name: value.to(device) for name, value in self.batch.extras.items()},
         )
-        return Parcel(self.rollout.to(device), None if self.replay is None else self.replay.to(device), batch)
+        replay = None if self.replay is None else self.replay.to(device)
+        return Parcel(self.rollout.to(device), replay, batch, self.first_layer)
+
+    def for_stage(self, rows: Tensor, layers: range, last: bool) -> "Parcel":
+        """Of these rows, only what a pipeline stage reads."""
+        rollout = replace(self.rollout, routes=None, top_logp=None)
+        rollout = (rollout if last else replace(rollout, top_ids=None))[rows]
+        longest = int((rollout.prompt_lengths + rollout.lengths).max())
+        replay = None if self.replay is None else self.replay[rows, :longest, layers.start : layers.stop]
+        return Parcel(rollout, replay, self.batch[rows] if self.batch and last else None, layers.start)
 
 
 class RankLogProbs(NamedTuple):

@@ -1,7 +1,7 @@
 """One rank of the Megatron learner."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from math import prod
@@ -15,24 +15,27 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 from torch import Tensor
 
 from rlzoo.backends.cluster.architecture import Architecture, parameter_shapes
+from rlzoo.backends.cluster.host_memory import Keeper
 from rlzoo.backends.cluster.megatron import weights
 from rlzoo.backends.cluster.megatron.model import build
 from rlzoo.backends.cluster.megatron.optimiser import Optimiser
 from rlzoo.backends.cluster.megatron.parcels import Parcel, RankLogProbs
 from rlzoo.backends.cluster.megatron.routes import RouteTap
+from rlzoo.backends.cluster.megatron.state import COUNTS, RankState
 from rlzoo.backends.cluster.megatron.vocabulary import sharded_logprobs
+from rlzoo.backends.cluster.rendezvous import meet
 from rlzoo.backends.cluster.shards import Stateful
 from rlzoo.backends.cluster.transfer import Entries, Sender, laid_out, size_of
 from rlzoo.config.run import RunSettings
 from rlzoo.engine.batches import wanted_ids, with_logp
 from rlzoo.models.logprobs import TokenLogProbs
 from rlzoo.models.model import at_responses, route_dtype, used_inputs
-from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 
 
-class MegatronRank(Sender, Stateful):
-    def __init__(self, folder: Path, settings: RunSettings, store: Path, rank: int, ranks: int, gpu: int) -> None:
+class MegatronRank(Sender, Keeper, Stateful):
+    def __init__(self, folder: Path, settings: RunSettings, store: Path | str, rank: int, ranks: int, gpu: int) -> None:
+        super().__init__()
         self._folder, self._settings, self._model = folder, settings, Architecture.read(folder / "config.json")
         self.device = torch.device("cuda", gpu) if torch.cuda.is_available() else torch.device("cpu")
         self._join(store, rank, ranks)
@@ -49,29 +52,33 @@ class MegatronRank(Sender, Stateful):
         weights.load(self._pieces(), self.shapes, folder)
         self._start = [parameter.detach().to("cpu", copy=True) for parameter in self.body.parameters()]
         self.optimiser = Optimiser(self.body, settings.optimiser)
+        self._state = RankState(self.optimiser, self._model, self.position, self.shapes)
         self._taps = [RouteTap() for _ in self.body.decoder.layers] if self._model.experts else []
         for layer, tap in zip(self.body.decoder.layers, self._taps, strict=False):
             layer.mlp.router.router_replay = tap
 
-    def _join(self, store: Path, rank: int, ranks: int) -> None:
-        layout, minutes = self._settings.megatron, self._settings.cluster.timeout_minutes
+    def _join(self, store: Path | str, rank: int, ranks: int) -> None:
+        layout, minutes = self._settings.megatron, self._settings.cluster.short_minutes
         torch.set_num_threads(self._settings.engine.thread_count)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
-        # A file, since a TCP rendezvous listens on every interface.
-        backend = "nccl" if self.device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, f"file://{store}", timedelta(minutes=minutes), ranks, rank)
+        backend, timeout = "nccl" if self.device.type == "cuda" else "gloo", timedelta(minutes=minutes)
+        dist.init_process_group(backend, None, timeout, ranks, rank, meet(store, ranks, timeout))
         parallel_state.initialize_model_parallel(
             tensor_model_parallel_size=layout.tensor_parallel,
             pipeline_model_parallel_size=layout.pipeline_parallel,
             expert_model_parallel_size=layout.expert_parallel,
             expert_tensor_parallel_size=1,
             distributed_timeout_minutes=minutes,
+            create_gloo_process_groups=False,  # nothing uses them, and they often fail to link nodes
         )
         tensor_parallel.model_parallel_cuda_manual_seed(0)
 
-    def _pieces(self) -> Iterator[weights.Piece]:
-        return weights.pieces(self.body.named_parameters(), self._model, self.position)
+    def parameters(self) -> dict[str, Tensor]:
+        return dict(self.body.named_parameters())
+
+    def _pieces(self, step: int | None = None) -> Iterator[weights.Piece]:
+        return weights.pieces(self.weights_after(step).items(), self._model, self.position)
 
     def _require_cover(self) -> None:
         """The ranks' own pieces must make up each tensor exactly, or a sync would send zeros or sums."""
@@ -103,7 +110,7 @@ class MegatronRank(Sender, Stateful):
             if routes is not None and self._taps:
                 chosen = torch.stack([tap.chosen.view(share, len(ids), -1) for tap in self._taps], 2).transpose(0, 1)
                 routes.append((positions.start, chosen.to("cpu", route_dtype(self._model.experts))))
-            return hidden, lambda hidden, **_: finish(parcel, self._logprobs(parcel.rollout, hidden))
+            return hidden, lambda hidden, **_: finish(parcel, self._logprobs(parcel, hidden))
 
         with torch.set_grad_enabled(train):
             get_forward_backward_func()(
@@ -120,18 +127,21 @@ class MegatronRank(Sender, Stateful):
     def _force_routes(self, parcel: Parcel, positions: slice) -> None:
         inputs = parcel.rollout.prompt_lengths + parcel.rollout.lengths - 1
         wanted = torch.arange(positions.start, positions.stop, device=self.device)
-        for layer, tap in enumerate(self._taps, self.position.first_layer):
+        for layer, tap in enumerate(self._taps, self.position.first_layer - parcel.first_layer):
             tap.forced = None
             if parcel.replay is not None:
                 given = parcel.replay[:, wanted.clamp(max=parcel.replay.shape[1] - 1), layer].long()
                 # Megatron lists tokens by position first.
                 tap.forced = given.where((wanted < inputs[:, None])[..., None], -1).transpose(0, 1).flatten(0, 1)
 
-    def _logprobs(self, rollout: Rollout, hidden: Tensor) -> TokenLogProbs:
+    def _logprobs(self, parcel: Parcel, hidden: Tensor) -> TokenLogProbs:
+        rollout, with_entropy = parcel.rollout, parcel.batch is not None and parcel.batch.entropy is not None
         if self.body.config.sequence_parallel:
             hidden = tensor_parallel.gather_from_sequence_parallel_region(hidden)
         rows = at_responses(rollout, hidden.transpose(0, 1), None).hidden
-        return sharded_logprobs(self.body.head, rows, wanted_ids(rollout), self._settings.rollout.temperature)
+        return sharded_logprobs(
+            self.body.head, rows, wanted_ids(rollout), self._settings.rollout.temperature, with_entropy
+        )
 
     def logprobs(self, parcels: Sequence[Parcel], with_routes: bool) -> RankLogProbs:
         scored = RankLogProbs([], [], self.position.first_layer)
@@ -167,22 +177,22 @@ class MegatronRank(Sender, Stateful):
         # A filler, or a loss without gradient, must still join the other ranks' backward pass.
         loss = 0 * read.logp.sum()
         if parcel.batch is not None:
-            out = algorithm.loss(with_logp(parcel.batch, parcel.rollout.mask.nonzero(as_tuple=True), read.logp))
+            out = algorithm.loss(with_logp(parcel.batch, parcel.rollout.mask.nonzero(as_tuple=True), *read))
             loss = loss + out.loss
             for name, value in (out.metrics | {"loss": out.loss.item()}).items():
                 totals[name] += value
         return loss, torch.zeros((), dtype=torch.int, device=self.device), {}
 
-    def step(self) -> float:
-        return self.optimiser.step()
+    def step(self, rate_scale: float = 1.0) -> float:
+        return self.optimiser.step(rate_scale)
 
-    def release(self) -> None:
-        torch.cuda.empty_cache()
+    def on_device(self) -> tuple[list[Tensor], list[Tensor]]:
+        return self.optimiser.on_device()
 
-    def fill(self, tensors: dict[str, Tensor], bucket: Tensor) -> None:
+    def fill(self, tensors: dict[str, Tensor], bucket: Tensor, step: int | None = None) -> None:
         """Each value has one owner, so a sum over the ranks gathers every kind of split at once."""
         bucket.zero_()
-        weights.write_owned(self._pieces(), tensors)
+        weights.write_owned(self._pieces(step), tensors)
         dist.all_reduce(bucket)
 
     def export(self, folder: Path, buckets: Sequence[Entries]) -> None:
@@ -192,6 +202,19 @@ class MegatronRank(Sender, Stateful):
                 yield laid_out(self.bucket, entries)
 
         weights.export(gathered(), len(buckets), self._folder, folder) if dist.get_rank() == 0 else deque(gathered(), 0)
+
+    def save_shard(self, path: Path) -> None:
+        self._state.save(path.parent)
+
+    def load_shard(self, path: Path) -> None:
+        # Format 1 has a file for each rank.
+        self._state.load(path.parent) if (path.parent / COUNTS).exists() else super().load_shard(path)
+
+    def save_kept(self, path: Path) -> None:
+        self._state.save_weights(self.kept, path.parent)
+
+    def load_kept(self, path: Path, steps: Collection[int]) -> None:
+        self.kept = self._state.load_weights(steps, path.parent)
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.optimiser.state_dict()

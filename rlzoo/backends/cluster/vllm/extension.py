@@ -7,9 +7,12 @@ import torch
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
+from rlzoo.backends.cluster.checksums import checksums
 from rlzoo.backends.cluster.transfer import Address, Entries, Receiver
+from rlzoo.config.run import Track
+from rlzoo.engine.faults import SamplerWeights
+from rlzoo.engine.phases import peak_gb
 from rlzoo.errors import UserError
-from rlzoo.models.precision import round_weight
 
 
 class WeightLoader:
@@ -22,12 +25,21 @@ class WeightLoader:
         with set_current_vllm_config(self.vllm_config):
             initialize_layerwise_reload(self.get_model())
 
-    def rlzoo_receive(self: Any, entries: Entries, number_format: str) -> None:
-        arrived = self.rlzoo_receiver.receive(entries)
+    def rlzoo_receive(
+        self: Any,
+        entries: Entries,
+        number_format: str,
+        track: dict[str, Any] | None = None,
+        key: Sequence[int] = (0, 0),
+    ) -> None:
+        """`track` has the faults other than the number format, and `key` is the run's seed with the step."""
+        arrived, (seed, step) = self.rlzoo_receiver.receive(entries), key
+        applied = Track.model_validate((track or {}) | {"weights": number_format})
+        faults = SamplerWeights(applied, seed)
         with set_current_vllm_config(self.vllm_config), torch.no_grad():
             for name, weight in arrived.items():
-                if number_format != "exact":
-                    weight = round_weight(name, weight.float(), number_format)
+                if applied != Track():
+                    weight = faults.distorted(name, weight.float(), step)
                 # One at a time, since vLLM's loaders pass over some names in silence.
                 if not self.get_model().load_weights([(name, weight)]):
                     raise UserError(f"The weight sync brought {name}, which vLLM's model did not take.")
@@ -36,3 +48,18 @@ class WeightLoader:
         with set_current_vllm_config(self.vllm_config):
             finalize_layerwise_reload(self.get_model(), self.model_config)
         self.rlzoo_receiver.finish()
+
+    def rlzoo_checksums(self: Any) -> dict[str, int]:
+        return checksums(_learned(self.get_model()))
+
+    def rlzoo_peak_gb(self: Any) -> float | None:
+        return peak_gb(next(self.get_model().parameters()).device)
+
+    def rlzoo_blank(self: Any) -> None:
+        for _, weight in _learned(self.get_model()):
+            weight.data.fill_(0)
+
+
+def _learned(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """Without the scales and such that vLLM adds for its kernels."""
+    return [(name, weight) for name, weight in model.named_parameters() if name.endswith(("weight", "bias"))]

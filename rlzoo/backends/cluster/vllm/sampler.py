@@ -11,59 +11,48 @@ import torch
 from torch import Tensor
 
 from rlzoo.backends.cluster.architecture import Architecture, parameter_shapes
+from rlzoo.backends.cluster.node import fp8_fault
 from rlzoo.backends.cluster.transfer import Address, Entries
-from rlzoo.config.run import RunSettings
+from rlzoo.backends.cluster.vllm.arguments import applied_on_arrival, engine_arguments
+from rlzoo.config.run import RunSettings, Track
 from rlzoo.errors import UserError
 from rlzoo.models.model import route_dtype
 from rlzoo.models.rollout import Request, Rollout
 
-_DTYPES = {"exact": "float32", "bf16": "bfloat16", "fp16": "float16", "fp8": "bfloat16"}
 _ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "HF_HUB_OFFLINE": "1",
 }
+MOST_CANDIDATES = 2**26  # vLLM holds them in Python lists until a call returns: about 6 GB for this many
 
 
 class VllmSampler:
     def __init__(self, folder: Path, settings: RunSettings) -> None:
         os.environ.update(_ENVIRONMENT | dict(os.environ))
-        self._vllm, self._folder = import_module("vllm"), folder
-        self._model, track, own = Architecture.read(folder / "config.json"), settings.sampler, settings.vllm
-        self._rounding = "exact" if track.weights == track.activations else track.weights
-        self._routes = bool(self._model.experts) and (own.routed_experts or settings.engine.replay == "r3")
-        fixed = {
-            "model": str(folder),
-            # Random until the first sync, so that the start's check covers the sync too.
-            "load_format": "dummy",
-            "dtype": _DTYPES[track.activations],
-            "quantization": "fp8" if track.activations == "fp8" else None,
-            "logprobs_mode": "processed_logprobs",  # the default ignores the temperature
-            "generation_config": "vllm",  # a model's own may truncate the sampling
-            "max_logprobs": -1,
-            "tensor_parallel_size": own.tensor_parallel,
-            "enable_return_routed_experts": self._routes,
-            "worker_extension_cls": "rlzoo.backends.cluster.vllm.extension.WeightLoader",
-        }
-        if clashing := sorted(fixed.keys() & own.options.keys()):
-            raise UserError(f"vllm.options cannot set {clashing[0]}: it follows from the suite's other settings.")
-        defaults = {
-            "skip_tokenizer_init": True,
-            "max_model_len": settings.task.max_prompt_tokens + settings.rollout.max_tokens + 1,
-            "gpu_memory_utilization": own.memory_share,
-            "enable_prefix_caching": True,
-            "enable_sleep_mode": not settings.cluster.sampler_gpus and torch.cuda.device_count() > 0,
-            "distributed_executor_backend": "mp" if own.tensor_parallel > 1 else "uni",
-        }
-        self._engine = self._vllm.LLM(**defaults | own.options | fixed)
+        self._folder, self._settings, self._model = folder, settings, Architecture.read(folder / "config.json")
+        for gpu in range(torch.cuda.device_count() if settings.sampler.activations == "fp8" else 0):
+            if fault := fp8_fault(torch.cuda.get_device_name(gpu), torch.cuda.get_device_capability(gpu)):
+                raise UserError(fault)
+        sleeps = not settings.cluster.sampler_gpus and torch.cuda.device_count() > 0
+        arguments = {"enable_sleep_mode": sleeps} | engine_arguments(folder, settings, self._model)
+        self._vllm, self._routes = import_module("vllm"), arguments["enable_return_routed_experts"]
+        self._engine = self._vllm.LLM(**arguments)
 
     def _run(self, prompts: Sequence[Sequence[int]], sampling: Any) -> list[Any]:
         return self._engine.generate([{"prompt_token_ids": list(ids)} for ids in prompts], sampling, use_tqdm=False)
 
     def generate(self, request: Request) -> Rollout:
+        # What an earlier call left in the cache would round differently, and a resumed run lacks it.
+        self._clear_cache()
         top = min(request.top_logprobs, self._model.vocabulary)
         prompts = [prompt for prompt in request.prompts for _ in range(request.group_size)]
+        size = max(1, MOST_CANDIDATES // (request.max_tokens * (1 + top)))
+        waves = (slice(start, start + size) for start in range(0, len(prompts), size))
+        return Rollout.join([self._wave(replace(request, seeds=request.seeds[at]), prompts[at], top) for at in waves])
+
+    def _wave(self, request: Request, prompts: Sequence[Sequence[int]], top: int) -> Rollout:
         # A request for each response: with n, vLLM counts up from one seed, and neighbouring seeds share samples.
         sampling = [
             self._vllm.SamplingParams(
@@ -73,22 +62,22 @@ class VllmSampler:
                 stop_token_ids=list(request.stop_ids),
                 ignore_eos=True,
                 logprobs=top,
+                flat_logprobs=True,
                 detokenize=False,
             )
             for seed in request.seeds
         ]
         outputs = [each.outputs[0] for each in self._run(prompts, sampling)]
         rollout = Rollout.of(prompts, [output.token_ids for output in outputs])
-        steps = [pair for output in outputs for pair in zip(output.token_ids, output.logprobs, strict=True)]
-        rollout.logp[rollout.mask] = torch.tensor([listed[token].logprob for token, listed in steps])
         rollout.truncated[:] = torch.tensor([output.token_ids[-1] not in request.stop_ids for output in outputs])
+        # Each position lists the sampled token, and then the likeliest in their order.
+        logp, ids = (torch.zeros(*rollout.mask.shape, 1 + top, dtype=kind) for kind in (torch.float32, torch.int32))
+        for row, (output, length) in enumerate(zip(outputs, rollout.lengths.tolist(), strict=True)):
+            logp[row, :length] = torch.tensor(output.logprobs.logprobs).view(length, 1 + top)
+            ids[row, :length] = torch.tensor(output.logprobs.token_ids).view(length, 1 + top)
+        rollout = replace(rollout, logp=logp[..., 0].clone())
         if top:
-            likeliest = [sorted(listed.items(), key=lambda item: -item[1].logprob)[:top] for _, listed in steps]
-            top_logp = torch.zeros(*rollout.mask.shape, top)
-            top_ids = top_logp.long()
-            top_ids[rollout.mask] = torch.tensor([[token for token, _ in each] for each in likeliest])
-            top_logp[rollout.mask] = torch.tensor([[entry.logprob for _, entry in each] for each in likeliest])
-            rollout = replace(rollout, top_ids=top_ids, top_logp=top_logp)
+            rollout = replace(rollout, top_ids=ids[..., 1:].clone(), top_logp=logp[..., 1:].clone())
         return replace(rollout, routes=self._padded_routes(rollout, outputs)) if self._routes else rollout
 
     evaluate = generate
@@ -116,22 +105,35 @@ class VllmSampler:
     def open_buckets(self, addresses: list[Address]) -> None:
         self._engine.collective_rpc("rlzoo_open", args=(addresses, parameter_shapes(self._folder)))
 
-    def begin_sync(self, rounded: bool) -> None:
-        self._format = self._rounding if rounded else "exact"
+    def begin_sync(self, rounded: bool, step: int | None = None) -> None:
+        track = applied_on_arrival(self._settings.sampler) if rounded else Track()
+        self._faults = (track.weights, track.model_dump(), (self._settings.seed, step or 0))
         self._engine.collective_rpc("rlzoo_begin")
 
     def receive(self, entries: Entries) -> None:
-        self._engine.collective_rpc("rlzoo_receive", args=(entries, self._format))
+        self._engine.collective_rpc("rlzoo_receive", args=(entries, *self._faults))
 
     def finish_sync(self) -> None:
         self._engine.collective_rpc("rlzoo_finish")
         # Loading weights leaves the cache as it is, full of the old weights' keys and values.
+        self._clear_cache()
+
+    def _clear_cache(self) -> None:
         if not self._engine.reset_prefix_cache():
-            raise RuntimeError("vLLM did not clear its prefix cache after the weight sync.")
+            raise RuntimeError("vLLM did not clear its prefix cache.")
+
+    def checksums(self) -> dict[str, int]:
+        by_gpu = enumerate(self._engine.collective_rpc("rlzoo_checksums"))
+        return {f"{name} on its GPU {gpu}": value for gpu, each in by_gpu for name, value in each.items()}
+
+    def blank(self) -> None:
+        self._engine.collective_rpc("rlzoo_blank")
+
+    def peak_gb(self) -> float | None:
+        return max(filter(None, self._engine.collective_rpc("rlzoo_peak_gb")), default=None)
 
     def sleep(self) -> None:
-        """Level 1 parks the weights in host memory, so that waking never depends on a sync."""
-        self._engine.sleep(level=1)
+        self._engine.sleep(level=self._settings.vllm.sleep_level)
 
     def wake(self) -> None:
         self._engine.wake_up()
