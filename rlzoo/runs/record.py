@@ -15,6 +15,7 @@ from rlzoo.errors import UserError
 from rlzoo.files.tolerance import same_behaviour
 
 FORMAT = 2
+_PARTLY_OUTSIDE = ("task", "engine", "cluster", "vllm", "megatron")
 
 Status = Literal["running", "interrupted", "failed", "collapsed", "finished"]
 """`collapsed` is a run that a collapse ended early. `failed` is an error, which says nothing of stability."""
@@ -127,10 +128,8 @@ class Record(BaseModel):
         ignored: Any = {
             "seed": True,
             "model": {"source"},
-            "task": self.settings.task.outside_identity,
             "evaluation": {"base_every"},
-            "engine": {"checkpoint_seconds"},
-            "cluster": self.settings.cluster.outside_identity,
+            **{table: getattr(self.settings, table).outside_identity for table in _PARTLY_OUTSIDE},
         } | dict.fromkeys(self.settings.engine.unused_tables, True)
         return {
             "suite": self.suite.model_dump(mode="json", exclude={"changes", "source", "tuned_to_show"}),
