@@ -15,6 +15,9 @@ test: .venv/ready
 test-models: .venv/ready
 	$(BIN)/pytest -m download
 
+test-trainers: .venv-trainers/ready
+	.venv-trainers/bin/pytest tests/trainers/test_*.py
+
 test-cluster: .venv-cluster/ready
 	tests/cluster/on_loopback .venv-cluster/bin/pytest tests/cluster/test_*.py
 
@@ -42,8 +45,8 @@ docs: .venv/ready
 	$(BIN)/rlzoo list --markdown > docs/algorithms.md
 	$(BIN)/python -m rlzoo.report.settings > docs/settings.md
 
-speed: .venv/ready .venv-trl/ready
-	@$(BIN)/python benchmark/speed/against_trl.py .venv-trl/bin/python
+speed: .venv/ready .venv-trainers/ready
+	@$(BIN)/python benchmark/speed/against_trl.py .venv-trainers/bin/python
 
 speed-gpu:
 	@$(PYTHON) benchmark/speed/one_gpu.py
@@ -61,13 +64,13 @@ scaling memory roofline: .venv/ready
 	.venv-cluster/bin/python tests/cluster/install.py
 	touch $@
 
+.venv-trainers/ready: pyproject.toml constraints.txt tests/trainers/install.py
+	$(PYTHON) -m venv .venv-trainers
+	.venv-trainers/bin/python tests/trainers/install.py
+	touch $@
+
 # Without the constraints, since vLLM pins the torch that its kernels were built for.
 .venv-gpu/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
 	.venv-gpu/bin/python -m pip install --quiet --editable '.[dev,cluster]'
-	touch $@
-
-.venv-trl/ready: constraints.txt
-	$(PYTHON) -m venv .venv-trl
-	.venv-trl/bin/python $(INSTALL) torch trl==1.20.0
 	touch $@

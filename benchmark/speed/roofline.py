@@ -55,7 +55,7 @@ def peak_loop() -> Callable[[int], int]:
         source = Path(folder) / "peak.cpp"
         source.write_text(PEAK_LOOP)
         compile_library(compiler_command(), source, source.with_suffix(".so"))
-        return ctypes.CDLL(str(source.with_suffix(".so"))).operations  # type: ignore[no-any-return]
+        return ctypes.CDLL(str(source.with_suffix(".so"))).operations
 
 
 def useful_operations(config: Qwen3MoeConfig, rollout: Rollout) -> int:

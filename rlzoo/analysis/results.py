@@ -154,7 +154,7 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """An estimate becomes three columns. Nested detail stays in `as_dict`."""
     records = []
     for row in rows:
-        record = {}
+        record: dict[str, Any] = {}
         for name, value in row.items():
             if name in SCORES:
                 record |= {name: value["value"], f"{name}_low": value["low"], f"{name}_high": value["high"]}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from rlzoo.analysis.intervals import over_problems, over_seeds
+from rlzoo.analysis.intervals import Estimate, over_problems, over_seeds
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
 from rlzoo.config.base import Settings, differences
 from rlzoo.config.run import EngineSettings, TaskSettings, Track
@@ -117,7 +117,7 @@ def _summarise(lines: list[dict[str, Any]]) -> dict[str, Any]:
         for key in ("correct", "rewards", "truncated", "lengths")
         if key in lines[0]
     }
-    figures = {}
+    figures: dict[str, Estimate] = {}
     if (correct := columns.get("correct")) is not None:
         figures |= {"avg_at_k": over_problems(correct.mean(1)), "pass_at_k": over_problems(correct.max(1))}
     if "rewards" in columns:

@@ -109,7 +109,7 @@ def _safetensors(path: Path) -> dict[str, Any]:
 
 
 def _npz(path: Path) -> dict[str, Any]:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+    with path.open("rb") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as file:
         return {name: file[name].astype(np.float64) if _is_read(name) else None for name in file}
 
 

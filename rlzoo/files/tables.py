@@ -49,7 +49,7 @@ class Table:
         as_text = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
         source, names = io.BytesIO(text.encode()), range(width + _SPARE_COLUMNS)
         try:
-            frames = pandas.read_csv(source, names=names, chunksize=2**20 // len(names), **layout, **as_text)  # type: ignore[call-overload]
+            frames = pandas.read_csv(source, names=names, chunksize=2**20 // len(names), **layout, **as_text)
             for raw in (row for frame in frames for row in frame.to_numpy().tolist()):
                 cells = list(dropwhile(not_, map(str.strip, reversed(raw))))[::-1]
                 if len(cells) > width:

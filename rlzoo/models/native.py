@@ -196,7 +196,7 @@ class NativeQwen3Moe(Qwen3Moe):
             raise ValueError(f"Cannot score {len(wanted)} tokens from {hidden.shape} with a head of {head.shape}.")
         keep = torch.is_grad_enabled() and (hidden.requires_grad or head.requires_grad)
         inputs = (hidden.contiguous(), head, wanted.long().contiguous())
-        return _Score.apply(*inputs, self._kernel, temperature, entropy, keep)  # type: ignore[no-any-return]
+        return _Score.apply(*inputs, self._kernel, temperature, entropy, keep)
 
     def generate(self, weights: Weights, activations: str, request: Request, given: Rollout | None) -> Rollout:
         group, limit = request.group_size, request.max_tokens

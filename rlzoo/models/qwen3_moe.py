@@ -37,7 +37,8 @@ class Qwen3Moe:
 
         def attend(_: int, *projected: Tensor) -> Tensor:
             padded = (each.index_select(0, tokens.flatten()).unflatten(0, ids.shape) for each in projected)
-            return _attention(*(each.transpose(1, 2) for each in padded), None).index_select(0, cells)
+            query, key, value = (each.transpose(1, 2) for each in padded)
+            return _attention(query, key, value, None).index_select(0, cells)
 
         forced = None if replay is None else replay.flatten(0, 1)[cells]
         hidden, routes = Pass(self.config, weights).layers(ids.flatten()[cells], cells % width, attend, forced)

@@ -34,7 +34,7 @@ def require_kinds(paths: Sequence[Path], suffixes: Sequence[str], flag: str) -> 
 def cell(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(cell, value))
-    if pd.isna(value):  # type: ignore[call-overload]
+    if pd.isna(value):
         return ""
     return f"{value:.3f}" if isinstance(value, float) else printable(str(value))
 
@@ -131,10 +131,9 @@ def sweep_figure(table: pd.DataFrame, keys: Sequence[str], scores: Sequence[str]
             )
             x = [values.index(value) + 0.02 * number for value in rows[key]]
             margins = _margins(rows, score, f"{score}_low", f"{score}_high")
-            style = {"color": COLOURS[number % len(COLOURS)], "linestyle": ("-", "--", ":")[number // len(COLOURS) % 3]}
-            panel.errorbar(
-                x, rows[score].to_numpy(float), margins, marker="o", capsize=2, label=literal(label), **style
-            )
+            colour, dashes = COLOURS[number % len(COLOURS)], ("-o", "--o", ":o")[number // len(COLOURS) % 3]
+            y = rows[score].to_numpy(float)
+            panel.errorbar(x, y, margins, fmt=dashes, color=colour, capsize=2, label=literal(label))
         panel.set_xticks(range(len(values)), [literal(str(value)) for value in values])
         panel.set(xlabel=literal(key), title=score.replace("_", " "))
         if score == scores[0]:

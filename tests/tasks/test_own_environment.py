@@ -150,4 +150,10 @@ def test_training_resets_and_steps_for_every_response(cli, tmp_path):
     assert set(trained).isdisjoint(tested)
     assert result["test_set"] == "mean reward on test episodes of Echo"
     assert json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])["grad_norm"] > 0
+    for steps in (1, 2):
+        cli("train", "--task", "echo.py", "--steps", steps, "--out", "in-two-parts", *changes)
+    assert (
+        cli.json("train", "--task", "echo.py", "--steps", 2, "--out", "in-two-parts", *changes)["last"]
+        == result["last"]
+    )
     assert "either --task" in cli.refusal("train", "--task", "echo.py", "--data", "gsm8k")

@@ -36,7 +36,7 @@ def diagnoses(
         raise UserError(f"log_every must be at least 1, not {log_every}.")
     if hasattr(source, "columns"):
         table = Source("DataFrame", Keys(columns))
-        read_frame(source, table)  # type: ignore[arg-type]
+        read_frame(source, table)
         histories = histories_of([table], log_every)
     else:
         paths = list(source) if isinstance(source, Iterable) and not isinstance(source, str | Mapping) else [source]

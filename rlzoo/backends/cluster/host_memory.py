@@ -34,7 +34,10 @@ class Parked:
     def restore(self) -> None:
         for storage, size in self._sizes.items():
             storage.resize_(size)
-            storage.copy_(self._copies[storage]) if storage in self._copies else storage.fill_(0)
+            if storage in self._copies:
+                storage.copy_(self._copies[storage])
+            else:
+                storage.fill_(0)  # type: ignore[attr-defined]
 
 
 class Keeper:

@@ -130,7 +130,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
                 title=f"Rescuing GRPO on {rung}",
                 x_label="step of the fork",
                 y_label="share saved",
-                lines=[Line(label=name, x=steps, y=each) for name, each in shares.items()],  # type: ignore[arg-type]
+                lines=[Line(label=name, x=steps, y=each) for name, each in shares.items()],
             )
         ],
     }

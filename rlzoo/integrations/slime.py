@@ -1,0 +1,86 @@
+"""A spec as slime's loss: `--loss-type custom_loss --custom-loss-function-path rlzoo.integrations.slime.loss`."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from rlzoo.errors import UserError
+from rlzoo.integrations import hosting
+from rlzoo.objective.advantages import Advantage
+from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.batch import Batch, Totals
+
+HOST = "slime"
+_UNMET = (*hosting.BEYOND_A_LOSS, hosting.ENTROPY, hosting.BASE_MODEL)
+# slime's own loss reads these, and a custom loss replaces all of it.
+_IGNORED = ("use_tis", "use_opsm", "use_kl_loss", "entropy_coef", "get_mismatch_metrics", "use_rollout_logprobs")
+
+
+def loss(
+    args: Namespace, batch: Mapping[str, Any], logits: Tensor, sum_of_sample_mean: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The spec is `rlzoo` in the file of --custom-config-path. slime divides what this returns by the global count."""
+    from slime.backends.megatron_utils.loss import get_log_probs_and_entropy, get_rollout_top_p_logprob_kwargs
+
+    if not getattr(args, "rlzoo", None):
+        raise UserError("Name the algorithm: put `rlzoo: SPEC` in the YAML file that --custom-config-path names.")
+    algorithm = hosting.load(args.rlzoo)
+    hosting.refuse_needs(algorithm, HOST, _UNMET)
+    hosting.refuse(algorithm, HOST, _conflicts(algorithm, args, batch))
+    settings = "--advantage-estimator grpo, with --disable-grpo-std-normalization for 'centered'"
+    hosting.refuse_other_advantages(algorithm, HOST, _advantages(args), settings)
+    _, read = get_log_probs_and_entropy(
+        logits,
+        args=args,
+        **{name: batch[name] for name in ("unconcat_tokens", "total_lengths", "response_lengths")},
+        with_entropy=True,
+        **get_rollout_top_p_logprob_kwargs(args, batch),
+    )
+    mask, old = _padded(batch["loss_masks"]).bool(), _padded(batch["log_probs"])
+    sums = Batch(
+        logp=_padded(read["log_probs"]),
+        old_logp=old,
+        rollout_logp=_padded(batch["rollout_log_probs"]) if batch.get("rollout_log_probs") else old,
+        mask=mask,
+        advantages=hosting.response_advantages(algorithm, HOST, _padded(batch["advantages"]), mask),
+        totals=Totals(1, 1),
+        max_length=args.rollout_max_response_len,
+    )
+    out = algorithm.loss(sums)
+    # The metrics are sums over tokens, which slime divides by tokens or by responses as it does the loss.
+    scale = 1 if args.calculate_per_token_loss else len(mask) / max(int(mask.sum()), 1)
+    metrics = {f"rlzoo/{name}": logits.new_tensor(value * scale) for name, value in out.metrics.items()}
+    entropy = sum_of_sample_mean(torch.cat(read["entropy"])).detach()
+    return out.loss, {"loss": out.loss.detach(), "entropy_loss": entropy, **metrics}
+
+
+def _padded(rows: Sequence[Tensor]) -> Tensor:
+    return pad_sequence(list(rows), batch_first=True)
+
+
+def _advantages(args: Namespace) -> Advantage | None:
+    if args.advantage_estimator != "grpo" or not args.rewards_normalization or args.normalize_advantages:
+        return None
+    return "grpo" if args.grpo_std_normalization else "centered"
+
+
+def _conflicts(algorithm: Algorithm, args: Namespace, batch: Mapping[str, Any]) -> Iterator[str]:
+    for name in _IGNORED:
+        if getattr(args, name, None):
+            yield f"--{name.replace('_', '-')} belongs to slime's own loss (leave it out)"
+    if (args.eps_clip, args.eps_clip_high or 0.2, args.eps_clip_c) != (0.2, 0.2, None):
+        yield "--eps-clip and its kin would have no effect (set eps_low, eps_high and dual_clip in the spec)"
+    if args.context_parallel_size > 1:
+        yield "context parallelism splits a response over ranks"
+    if (by_token := algorithm.objective.aggregation == "token-mean") != args.calculate_per_token_loss:
+        flag = f"{'add' if by_token else 'leave out'} --calculate-per-token-loss"
+        yield f"its aggregation is {algorithm.objective.aggregation} ({flag})"
+    if not batch.get("rollout_log_probs") and hosting.reads_sampler(algorithm):
+        yield "it needs the sampler's log-probs, which this rollout function does not return"
+    whole, own = batch.get("rollout_mask_sums"), [int(mask.sum()) for mask in batch["loss_masks"]]
+    if whole is not None and [int(each) for each in whole] != own:
+        yield "a rollout is split into several samples, and it takes each response whole"

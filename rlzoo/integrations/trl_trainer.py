@@ -1,0 +1,185 @@
+"""TRL's `GRPOTrainer`, with a zoo algorithm's advantages and loss in place of its own."""
+
+from collections import Counter
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import Tensor
+from trl import GRPOConfig, GRPOTrainer
+
+from rlzoo.config.base import flatten
+from rlzoo.integrations.hosting import RATE, reads_sampler, refuse, refuse_needs, step_advantages
+from rlzoo.integrations.trl_batches import (
+    OLD,
+    SAMPLER,
+    Inputs,
+    SamplerRecord,
+    both_sides,
+    forward,
+    gathered,
+    log,
+    loss_mask,
+    score,
+    widened,
+)
+from rlzoo.integrations.trl_memory import Memory
+from rlzoo.integrations.trl_settings import HOST, hosted_config
+from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.batch import Batch
+from rlzoo.objective.discrepancy import discrepancy
+from rlzoo.objective.spec import algorithm as parse_spec
+from rlzoo.seeding import derive
+
+
+class ZooTrainer(GRPOTrainer):
+    """Takes `GRPOTrainer`'s arguments, and `algorithm`: a spec such as "gspo+tis", a file, or an `Algorithm`."""
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: Any = None,
+        args: GRPOConfig | None = None,
+        *others: Any,
+        algorithm: str | PathLike[str] | Algorithm = "grpo",
+        **named: Any,
+    ) -> None:
+        self.algorithm = algorithm if isinstance(algorithm, Algorithm) else parse_spec(algorithm)
+        args = hosted_config(self.algorithm, args or GRPOConfig())
+        super().__init__(model, reward_funcs, args, *others, **named)
+        if self.is_deepspeed_enabled:
+            refuse_needs(self.algorithm, "DeepSpeed", (RATE,))
+        updates = args.steps_per_generation * args.num_iterations // args.gradient_accumulation_steps
+        self._memory = Memory(self.algorithm, updates)
+        self.add_callback(self._memory)
+
+    def _generate_single_turn(self, *arguments: Any, **named: Any) -> Any:
+        """TRL keeps only vLLM's log-probs. `generate` has a mismatch too, from its cache and its precision."""
+        if self.use_vllm or (self.generation_config.num_beams or 1) > 1:
+            return super()._generate_single_turn(*arguments, **named)
+        record = SamplerRecord(self.temperature)
+        with record.attached(self.accelerator.unwrap_model(self.model_wrapped)):
+            completions, _, sampling_mask = super()._generate_single_turn(*arguments, **named)
+        return completions, record.logps(completions), sampling_mask
+
+    def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
+        by_function = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
+        rewards = (by_function * self.reward_weights.to(by_function.device)).nansum(1)
+        ends = (*self.eos_token_ids, self._tokenizer.pad_token_id)
+        shapes = torch.tensor([(len(ids), ids[-1] not in ends) for ids in completion_ids_list], device=rewards.device)
+        lengths, truncated = self.accelerator.gather(shapes).T
+        self._outcomes = rewards.masked_fill(by_function.isnan().all(1), torch.nan), lengths, truncated.bool()
+        return by_function
+
+    def _generate_and_score_completions(self, inputs: Any) -> Inputs:
+        algorithm, out = self.algorithm, super()._generate_and_score_completions(inputs)
+        if SAMPLER not in out and reads_sampler(algorithm):
+            fix = "use vLLM, plain `generate` without beams, or a rollout_func that returns them"
+            refuse(algorithm, HOST, [f"it needs the sampler's log-probs, which this sampler does not give ({fix})"])
+        rewards, lengths, truncated = self._outcomes
+        size = self.num_generations if self.model.training else self.num_generations_eval
+        groups = [row // size for row in range(len(rewards))]
+        limit = self.max_completion_length or int(lengths.max())
+        advantages = step_advantages(algorithm, HOST, rewards, groups, lengths, limit)
+        out["advantages"] = advantages[self._own_rows(len(out["advantages"]))]
+        shown = self._logs["advantages"]
+        for back, value in zip(range(1, len(shown) + 1), reversed(advantages.tolist()), strict=False):
+            shown[-back] = value
+        if OLD not in out and (algorithm.prepares or algorithm.scales_rate or algorithm.remembers):
+            out[OLD] = score(self, out)[0]
+        if algorithm.remembers and self.model.training:
+            self._note_rollout(out, rewards.view(-1, size), lengths, truncated)
+        if not (kept := algorithm.keep_responses(truncated)).all():
+            out["tool_mask"] = loss_mask(out).long() * kept[self._own_rows(len(out["advantages"])), None]
+            out["num_items_in_batch"] = self.accelerator.gather(out["tool_mask"].sum()).sum()
+        return out
+
+    def _own_rows(self, count: int) -> slice:
+        return slice(self.accelerator.process_index * count, (self.accelerator.process_index + 1) * count)
+
+    def _note_rollout(self, out: Inputs, rewards: Tensor, lengths: Tensor, truncated: Tensor) -> None:
+        flat = (rewards == rewards[:, :1]).all(1)
+        named = {"reward": rewards, "length": lengths, "truncated": truncated, "flat_groups": flat}
+        self._memory.note({name: float(values.float().nanmean()) for name, values in named.items()})
+        if SAMPLER in out:
+            old, rollout, mask = both_sides(self, out)
+            self._memory.note(discrepancy(old, rollout, mask & ~rollout.isnan()))
+
+    def _whole_update(self, parts: list[Inputs]) -> Batch:
+        """All the micro-batches of all ranks, prepared. What would carry a gradient is a stand-in without one."""
+        algorithm, mask = self.algorithm, gathered(self, [loss_mask(part) for part in parts]).bool()
+
+        def column(key: str, otherwise: Any) -> Any:
+            return gathered(self, [part[key] for part in parts]) if key in parts[0] else otherwise
+
+        logp = old = column(OLD, torch.zeros_like(mask, dtype=torch.float32))
+        entropy = torch.zeros_like(old)
+        if algorithm.reads_whole_logp or (algorithm.needs_entropy and (algorithm.prepares or algorithm.scales_rate)):
+            logp, entropy = (gathered(self, each) for each in zip(*(score(self, part) for part in parts), strict=True))
+        whole = Batch(
+            logp=logp,
+            old_logp=old,
+            rollout_logp=_scored(column(SAMPLER, old), old),
+            mask=mask,
+            advantages=self.accelerator.gather(torch.cat([part["advantages"] for part in parts])),
+            ref_logp=column("ref_per_token_logps", None),
+            max_length=self.max_completion_length,
+            entropy=entropy if algorithm.needs_entropy else None,
+            state=self._memory.state(self.state),
+            step=self._memory.step(self.state),
+        )
+        return algorithm.prepare(whole, derive(self.args.seed, "update", self.state.global_step))
+
+    def _compute_loss(self, model: Any, inputs: Inputs) -> Tensor:
+        training, ranks = self.model.training, self.accelerator.num_processes
+        count = self.current_gradient_accumulation_steps if training else 1
+        place = self._step % self.args.gradient_accumulation_steps if training else 0
+        if place == 0:
+            buffered = self._buffered_inputs
+            parts = [buffered[(self._step + each) % len(buffered)] for each in range(count)] if training else [inputs]
+            self._whole, self._sums = self._whole_update(parts), Counter[str]()
+        rows = len(inputs["advantages"])
+        start = self._own_rows(rows * count).start + place * rows
+        batch = self._whole[start : start + rows]
+        logp, entropy, router_loss = forward(self, model, inputs, compute_aux_loss=self.aux_loss_enabled)
+        logp, entropy, old = (widened(each, batch.mask.shape[1]) for each in (logp, entropy, inputs.get(OLD, logp)))
+        rollout = _scored(widened(inputs[SAMPLER], old.shape[1]), old) if SAMPLER in inputs else old
+        needed = entropy if self.algorithm.needs_entropy else None
+        out = self.algorithm.loss(replace(batch, logp=logp, old_logp=old, rollout_logp=rollout, entropy=needed))
+
+        loss, tokens = out.loss, max(batch.counts.tokens, 1)
+        if training and self.algorithm.objective.aggregation == "token-mean":
+            # As TRL does, divide by the tokens of the generation's average update.
+            loss = loss * tokens / (inputs["num_items_in_batch"].clamp(min=1) * count / self.args.steps_per_generation)
+        mean_entropy = float(entropy.detach()[batch.mask].sum()) / tokens
+        self._sums.update({**out.metrics, "loss": loss.item(), "entropy": mean_entropy})
+        if place == count - 1:
+            self._end_update()
+        if router_loss is not None:
+            log(self, {"aux_loss": float(self.accelerator.gather(router_loss.detach()).mean())}, "")
+        # The ranks' gradients are averaged.
+        return loss * ranks + (0 if router_loss is None else self.router_aux_loss_coef * router_loss / count)
+
+    def _end_update(self) -> None:
+        sums = torch.tensor(list(self._sums.values()), device=self.accelerator.device)
+        metrics = dict(zip(self._sums, self.accelerator.reduce(sums, "sum").tolist(), strict=True))
+        if self.model.training:
+            if self.algorithm.scales_rate or self.algorithm.remembers:
+                metrics["rate_scale"] = self._memory.rate_scale = self.algorithm.rate_scale(self._whole)
+            self._memory.note(metrics)
+        state = flatten(dict(self._whole.state), "state/", "/")
+        metrics |= {name: value for name, value in state.items() if isinstance(value, int | float)}
+        log(self, {"entropy": metrics.pop("entropy")}, "")
+        log(self, {name: value for name, value in metrics.items() if name != "loss"})
+
+    def _get_grad_norm(self, *arguments: Any, **named: Any) -> Any:
+        norm = super()._get_grad_norm(*arguments, **named)
+        if self.algorithm.remembers:
+            self._memory.note({"grad_norm": None if norm is None else float(norm)})
+        return norm
+
+
+def _scored(rollout: Tensor, old: Tensor) -> Tensor:
+    """vLLM leaves NaN on a token that it could not score. As in TRL, rho is 1 there."""
+    return rollout.where(~rollout.isnan(), old)

@@ -1,0 +1,255 @@
+import os
+import subprocess
+import sys
+from statistics import fmean
+
+import in_trl
+import pytest
+import torch
+from in_trl import LIMIT, build, gradients, logged, scripted, watched
+from support import assert_near
+from tiny_models import tiny_model
+from transformers import TrainerControl, TrainerState
+
+from rlzoo import UserError
+from rlzoo.files.dumps import read_dump
+from rlzoo.integrations.trl import Watch
+from rlzoo.objective.sources import installed
+
+RAW = {"scale_rewards": "none"}
+CAUTIOUS = """
+import rlzoo
+
+class Cautious(rlzoo.RatioObjective):
+    needs_entropy = True
+
+    def surrogate(self, batch):
+        return self.ratio(batch) * batch.advantage + 0.1 * batch.entropy
+
+    def initial_state(self):
+        return {"scale": 1.0, "seen": []}
+
+    def next_state(self, state, metrics):
+        seen = [metrics[key] for key in ("step", "reward", "mismatch", "entropy", "grad_norm", "length")]
+        return {"scale": state["scale"] / 2, "seen": [*state["seen"], seen]}
+
+    def rate_scale(self, batch):
+        return batch.state["scale"] / batch.step
+"""
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    tiny_model("qwen3", folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("spec", "theirs"),
+    [
+        ("grpo:advantage=centered", {"loss_type": "grpo", **RAW}),
+        ("grpo:advantage=batch_std,dual_clip=1.3", {"loss_type": "grpo", "scale_rewards": "batch", "delta": 1.3}),
+        ("grpo:advantage=centered,kl_beta=0.5,kl_ratio_weighted=true", {"loss_type": "grpo", "beta": 0.5, **RAW}),
+        ("dr-grpo", {"loss_type": "dr_grpo", **RAW}),
+        ("dapo:advantage=centered,dynamic_sampling=false,factor=0", {"epsilon_high": 0.28, **RAW}),
+        (
+            "dapo:advantage=centered,dynamic_sampling=false,factor=0,overlong_filter=true",
+            {"epsilon_high": 0.28, "mask_truncated_completions": True, **RAW},
+        ),
+        ("cispo:advantage=centered,w_high=1.1", {"loss_type": "cispo", "epsilon_high": 1.1, **RAW}),
+        ("sapo:advantage=centered", {"loss_type": "sapo", **RAW}),
+        ("vespo:advantage=centered", {"loss_type": "vespo", **RAW}),
+        (
+            "gspo:advantage=centered,eps_low=0.1,eps_high=0.1",
+            {"loss_type": "grpo", "importance_sampling_level": "sequence", "epsilon": 0.1, **RAW},
+        ),
+        ("opsm:advantage=centered,opsm_delta=0.05", {"loss_type": "grpo", "off_policy_mask_threshold": 0.05, **RAW}),
+    ],
+)
+@pytest.mark.parametrize(
+    "schedule", [{}, {"steps_per_generation": 4, "num_iterations": 1}], ids=["reused", "two updates"]
+)
+def test_gradients_equal_trls_under_accumulation(model, spec, theirs, schedule):
+    if "overlong" in spec and schedule:
+        schedule = {"num_iterations": 1}  # TRL shuffles by length, which its own filter sets to 0
+    ours, wanted = gradients(build(model, spec, **schedule)), gradients(build(model, **theirs, **schedule))
+    for update in range(2):
+        assert_near(ours[update], wanted[update], 2e-5)
+
+
+def test_the_default_advantages_differ_from_trls_by_the_epsilon_alone_and_the_routers_loss_stays(tmp_path):
+    tiny_model("qwen3_moe", tmp_path)
+    shared = {"num_iterations": 1, "router_aux_loss_coef": 1.0, "max_steps": 1}
+    ours = gradients(build(tmp_path, "grpo", **shared))
+    assert_near(ours, gradients(build(tmp_path, loss_type="grpo", **shared)), 3e-4)
+
+
+@pytest.mark.parametrize(
+    ("spec", "mode", "low", "high"),
+    [
+        ("tis", "token_truncate", None, 2.0),
+        ("icepop", "token_mask", 0.5, 5.0),
+        ("mis", "sequence_mask", None, 2.0),
+        ("tis:is_level=sequence", "sequence_truncate", None, 2.0),
+    ],
+)
+def test_corrections_equal_trls_for_vllm(model, spec, mode, low, high):
+    def with_a_gap(prompts, trainer):
+        out = scripted(prompts, trainer)
+        out["logprobs"][1][0] = None  # as vLLM marks a token that it could not score
+        return out
+
+    named = {"mode": mode, "clip_min": low, "clip_max": high}
+    config = {f"vllm_importance_sampling_{name}": value for name, value in named.items()}
+    theirs = build(model, rollout=with_a_gap, loss_type="grpo", **RAW, **config)
+    own_loss = theirs._compute_loss
+
+    def as_if_from_vllm(model, inputs):
+        theirs.use_vllm = True
+        loss, theirs.use_vllm = own_loss(model, inputs), False
+        return loss
+
+    theirs._compute_loss = as_if_from_vllm
+    ours = build(model, f"{spec}{',' if ':' in spec else ':'}advantage=centered", rollout=with_a_gap)
+    assert_near(gradients(ours), gradients(theirs), 2e-5)
+
+
+@pytest.mark.parametrize("name", sorted(set(installed()) - {"dapo", "score-centering"}))
+def test_every_algorithm_trains_and_accumulation_changes_nothing(model, name):
+    # At r = 1, rounding picks the sign of the gradient of KL-Cov's |log r|.
+    name += ":anchor=rollout" if name == "kl-cov" else ""
+    whole = build(model, name, per_device_train_batch_size=8, gradient_accumulation_steps=1)
+    split = build(model, name, per_device_train_batch_size=2, gradient_accumulation_steps=4)
+    if name == "geo-mis":  # its band is far narrower than this sampler's noise
+        assert not gradients(split).any()
+    else:
+        assert_near(gradients(split), gradients(whole), 1e-4)
+
+
+def test_two_ranks_give_the_gradients_and_figures_of_one(model):
+    specs = ["reinforce-pp+ess-rate", "m2po", "gspo+tis"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    ranks = [subprocess.Popen([sys.executable, in_trl.__file__, model, rank, *specs], env=environment) for rank in "01"]
+    try:
+        wanted = [watched(model, spec, per_device_train_batch_size=8) for spec in specs]
+        assert [rank.wait(600) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    for rank in "01":
+        for (got, figures), (alone, same) in zip(torch.load(model / f"rank-{rank}.pt"), wanted, strict=True):
+            assert_near(got, alone, 1e-4)
+            assert figures == pytest.approx(same, rel=1e-4)
+
+
+def test_the_advantages_are_the_algorithms_and_skip_an_unscored_response(model):
+    def rewards(completions, **_):
+        return [1.0, 0.0, 0.0, None, 1.0, 1.0, 0.0, 0.0]
+
+    def of_length(prompts, trainer):
+        ids = [[5] * length for length in (4, 4, LIMIT, 4, 4, 4, 4, 7)]
+        return {"prompt_ids": [[3]] * 8, "completion_ids": ids, "logprobs": [[-5.0] * len(each) for each in ids]}
+
+    trainer = build(model, "dapo:dynamic_sampling=false,buffer=2,advantage=centered", of_length, rewards)
+    got = trainer._generate_and_score_completions([{"prompt": "1"}] * 8)["advantages"]
+    # The shaped rewards are 1, 0, -1 and 1, 1, 0, -0.5.
+    assert got.tolist() == list(trainer._logs["advantages"]) == [1, 0, -1, 0, 0.625, 0.625, -0.375, -0.875]
+
+
+def test_entropy_carries_trls_gradient(model, tmp_path):
+    (tmp_path / "cautious.py").write_text(CAUTIOUS)
+    whole = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1, "max_steps": 1}
+    ours = build(model, f"{tmp_path}/cautious.py:advantage=centered,aggregation=token-mean", **whole)
+    assert_near(gradients(ours), gradients(build(model, entropy_coef=0.1, **RAW, **whole)), 2e-5)
+
+
+def test_state_sets_the_rate_and_resumes(model, tmp_path):
+    (spec := tmp_path / "cautious.py").write_text(CAUTIOUS)
+    config = {"max_steps": 6, "save_strategy": "steps", "save_steps": 2, "output_dir": str(tmp_path)}
+    unbroken, resumed = build(model, spec, **config), build(model, spec, **config)
+    unbroken.add_callback(Watch(unbroken))
+    unbroken.train()
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
+    assert unbroken.recorder.rates == pytest.approx([0.05 * scale for scale in (1, 1, 1 / 4, 1 / 4, 1 / 12, 1 / 12)])
+    assert resumed.recorder.rates == unbroken.recorder.rates[2:]
+    assert logged(unbroken, "rlzoo/state/scale") == [1, 1, 0.5, 0.5, 0.25, 0.25]
+    assert_near(torch.stack(resumed.recorder.gradients), torch.stack(unbroken.recorder.gradients[2:]))
+    first = [logged(unbroken, key)[0] for key in ("reward", "rlzoo/mismatch", "completions/mean_length")]
+    means = [fmean(logged(unbroken, key)[:2]) for key in ("entropy", "grad_norm")]
+    seen = resumed.state.stateful_callbacks["rlzoo"]["state"]["seen"]
+    assert seen[0] == pytest.approx([1, *first[:2], *means, first[2]])
+    assert [line[0] for line in seen] == [1, 2, 3]
+
+
+def test_a_tiny_model_learns_through_generate_and_leaves_a_dump(model, tmp_path, cli):
+    def low_tokens(completion_ids, **_):
+        return [fmean(each < 130 for each in ids) for ids in completion_ids]
+
+    config = {"optim": "adamw_torch", "learning_rate": 0.01, "max_steps": 20, "num_iterations": 1, "temperature": 0.7}
+    trainer = build(model, "gspo+tis", None, low_tokens, per_device_train_batch_size=8, **config)
+    trainer.add_callback(Watch(trainer, dump=tmp_path / "dump.safetensors"))
+    trainer.train()
+    rewards, mismatch = logged(trainer, "reward"), logged(trainer, "rlzoo/mismatch")
+    assert fmean(rewards[-3:]) > fmean(rewards[:3]) + 0.2
+    # In fp32, the log-probs kept from `generate` differ from the learner's by rounding alone.
+    assert 0 < max(mismatch) < 1e-4
+    assert cli.json("inspect", tmp_path / "dump.safetensors")["mismatch"] == pytest.approx(mismatch[-1])
+    assert "eval_rlzoo/is_truncated_fraction" in trainer.evaluate()
+
+
+def test_watching_trls_own_trainer_measures_and_changes_nothing(model, tmp_path):
+    plain, trainer = (build(model, num_iterations=1) for _ in range(2))
+    trainer.add_callback(Watch(trainer, dump=tmp_path / "dump.safetensors"))
+    assert gradients(trainer).equal(gradients(plain))
+    dump = read_dump(tmp_path / "dump.safetensors")
+    gaps = (dump.old_logp - dump.rollout_logp)[dump.mask]
+    assert 0.35 < gaps.std() < 0.65  # the scripted sampler's noise
+    assert logged(trainer, "rlzoo/mismatch")[-1] == pytest.approx(float(gaps.exp().std(correction=0)))
+
+
+def test_a_warning_stops_the_run_with_a_checkpoint(model, tmp_path, caplog):
+    def drifting(prompts, trainer):
+        out = scripted(prompts, trainer)
+        spread = 0.01 * 1.3 ** max(0, trainer.state.global_step - 25)
+        # The weights stand still, and these are the learner's log-probs plus a growing noise.
+        for index, (asked, ids) in enumerate(zip(out["prompt_ids"], out["completion_ids"], strict=True)):
+            logits = trainer.model(torch.tensor([asked + ids])).logits[0, len(asked) - 1 : -1]
+            out["logprobs"][index] = (
+                logits.log_softmax(-1)[range(len(ids)), ids] + spread * torch.randn(len(ids))
+            ).tolist()
+        return out
+
+    config = {"max_steps": 60, "num_iterations": 1, "learning_rate": 0, "output_dir": str(tmp_path)}
+    trainer = build(model, "tis", drifting, **config)
+    trainer.add_callback(watch := Watch(trainer, stop=True))
+    trainer.train()
+    assert 25 < trainer.state.global_step < 60
+    assert "mismatch rose" in watch.warnings[0]
+    assert watch.warnings[0] in caplog.text
+    assert (tmp_path / f"checkpoint-{trainer.state.global_step}" / "model.safetensors").exists()
+
+
+def test_by_default_a_warning_is_given_once_and_the_run_goes_on(model):
+    watch, control = Watch(build(model)), TrainerControl()
+    for step, norm in enumerate((1.0, torch.nan, torch.nan), 1):
+        watch.on_log(None, TrainerState(global_step=step), control, {"grad_norm": norm})
+    assert watch.warnings == ["Step 2: grad_norm is nan."]
+    assert not control.should_training_stop
+
+
+@pytest.mark.parametrize(
+    ("spec", "config", "message"),
+    [
+        ("score-centering", {}, "likeliest tokens"),
+        ("dapo", {}, "dynamic_sampling=false"),
+        ("grpo", {"epsilon_high": 0.28}, "use eps_high in the spec"),
+        ("grpo", {"beta": 0.1}, "use kl_beta"),
+        ("grpo", {"scale_rewards": "none"}, "use advantage"),
+        ("grpo", {"steps_per_generation": 1, "num_iterations": 1}, "span two generations"),
+        ("tis", {"rollout": lambda *given: scripted(*given) | {"logprobs": None}}, "the sampler's log-probs"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(model, spec, config, message):
+    with pytest.raises(UserError, match=message):
+        build(model, spec, **config).train()
