@@ -43,6 +43,7 @@ MOVED = {
     "models.logprobs:token_scores": "models.logprobs:token_logprobs",
     "models.rollout:Experience": "engine.experience:Experience",
     "models.rollout:Scores": "engine.experience:LogProbs",
+    "objective.behaviour:same_behaviour": "files.tolerance:same_behaviour",
     "runs.folder:CHECKPOINT_FORMAT": "files.tensors:CHECKPOINT_FORMAT",
     "runs.folder:disk_errors": "files.tensors:disk_errors",
     "tasks.grader:Verdict": "tasks.grader:Grade",

@@ -14,6 +14,7 @@ from rlzoo.backends.cluster.architecture import Architecture
 from rlzoo.backends.cluster.plan import plan
 from rlzoo.config.run import EngineSettings
 from rlzoo.config.suite import Suite
+from rlzoo.errors import UserError
 from rlzoo.machine import cpu_name
 from rlzoo.models.load_model import choose_device, model_folder, weights_hash
 from rlzoo.objective.algorithm import Algorithm
@@ -60,6 +61,8 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
     pinned = stored.algorithm.pinned if stored and stored.algorithm.name == job.algorithm.name else {}
     described = replace(job.algorithm.description, settings={**pinned, **job.algorithm.description.settings})
     algorithm, engine = widened(build(described), job.suite.length_factor), settings.engine
+    if algorithm.needs_top_logprobs and settings.rollout.most_kept:
+        raise UserError(f"{algorithm.name} needs the sampler's whole distribution. Leave out rollout.top_p and top_k.")
     if engine.on_cluster:
         plan(settings, Architecture.without_weights(settings.model.source))
     # On a cluster this process holds no model, and the workers' devices go into `implementation`.

@@ -9,7 +9,8 @@ from rlzoo.bench.runner import grid_of_jobs
 from rlzoo.config.base import differences
 from rlzoo.config.suite import load_suite
 from rlzoo.errors import UserError
-from rlzoo.objective.behaviour import behaviour, same_behaviour
+from rlzoo.files.tolerance import same_behaviour
+from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.spec import algorithm, widened
 from rlzoo.runs.stored import StoredRun
 

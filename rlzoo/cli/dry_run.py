@@ -1,10 +1,11 @@
-"""--dry-run: checks a suite without a GPU or any weights, and prints its placement and memory."""
+"""--dry-run: checks a suite without a GPU or any weights, and prints its placement, memory and cost."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import rlzoo
 from rlzoo.backends.cluster.architecture import Architecture
+from rlzoo.backends.cluster.cost import gpu_hours
 from rlzoo.backends.cluster.memory import Gpu, cached_sequences, checkpoint_gb, disk_gb, estimate, host_gb
 from rlzoo.backends.cluster.plan import plan
 from rlzoo.cli.common import Outcome
@@ -25,6 +26,8 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
     model, card = Architecture.without_weights(suite.model.source), suite.cluster.gpu_memory_gb
     placed: dict[str, list[Gpu]] = {}
     problems, sizes = [], []
+    caches: dict[int, list[str]] = {}
+    hours: dict[str, list[float]] = {}
     for track in tracks or suite.tracks:
         settings = suite.run_settings(track, 0)
         places = plan(settings, model)
@@ -37,27 +40,47 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
             )
         if suite.engine.sampler == "vllm":
             held = cached_sequences(settings, model)
-            notes.append(f"On {track}, each vLLM engine caches about {held} sequences of full length.")
-            problems += [] if held else [f"{notes[-1]} Raise vllm.memory_share or vllm.tensor_parallel."]
+            caches.setdefault(held, []).append(track)
+            hours[track] = [gpu_hours(settings, model, places, share) for share in (0.5, 1)]
+    for held, named in caches.items():
+        notes.append(f"On {_tracks(named, placed)}, each vLLM engine caches about {held} sequences of full length.")
+        problems += [] if held else [f"{notes[-1]} Raise vllm.memory_share or vllm.tensor_parallel."]
     runs = len(algorithms) * len(placed) * len(seeds or suite.seeds)
     checkpoint, disk, host = map(max, zip(*sizes, strict=True))
     notes.append(
-        f"A checkpoint takes {checkpoint:.3g} GB. A run needs {disk:.3g} GB of disk, for two of them and its model, "
-        f"and a node needs about {host:.3g} GB of host memory."
+        f"A checkpoint takes {_rounded(checkpoint)} GB. A run needs {_rounded(disk)} GB of disk, for two of them and "
+        f"its model, and a node needs about {_rounded(host)} GB of host memory."
     )
+    cost = [sum(each) * runs / len(hours) for each in zip(*hours.values(), strict=True)]
+    if cost:
+        half, whole, least, most = (_rounded(each / count, 2) for count in (1, runs) for each in cost)
+        notes.append(
+            f"On A100s, the {runs} runs cost about {half} GPU-hours if responses average half of the limit, and "
+            f"{whole} if all reach it: {least} to {most} for a run. That is arithmetic alone, and `rlzoo preflight` "
+            "times a real step."
+        )
 
     def show() -> None:
         size = f"{model.parameters / 1e9:.3g} billion parameters"
         print(printable(f"Suite {suite.name}: {runs} runs of {suite.steps} steps on {suite.model.source} ({size}).\n"))
-        for track, gpus in placed.items():
-            print_table(f"Track {track}: estimated memory, in GB", _HEADER, map(_row, gpus))
+        for gpus in dict.fromkeys(map(tuple, placed.values())):
+            alike = _tracks([track for track in placed if tuple(placed[track]) == gpus], placed)
+            print_table(f"Estimated memory on {alike}, in GB", _HEADER, map(_row, gpus))
         print(*map(printable, notes), sep="\n")
         print("" if problems else f"It fits cards of {card:g} GB, by this estimate. Nothing was run.")
 
     described = {track: list(map(_as_dict, gpus)) for track, gpus in placed.items()}
     result = {"runs": runs, "parameters": model.parameters, "gpu_memory_gb": card, "fits": not problems}
-    result |= {"checkpoint_gb": checkpoint, "disk_gb": disk, "host_gb": host}
+    result |= {"checkpoint_gb": checkpoint, "disk_gb": disk, "host_gb": host, "gpu_hours": cost or None}
     return Outcome(result | {"tracks": described, "notes": notes}, show, 2 * bool(problems), "\n".join(problems))
+
+
+def _rounded(value: float, digits: int = 3) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.10g}"
+
+
+def _tracks(named: Sequence[str], every: Sized) -> str:
+    return "every track" if len(named) == len(every) > 1 else ", ".join(named)
 
 
 def _row(gpu: Gpu) -> list[str]:

@@ -55,8 +55,17 @@ class RolloutSettings(Settings):
     """The generation limit."""
     temperature: float = Field(default=1.0, gt=0)
     """Used by the sampler and the learner alike."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Nucleus sampling. The sampler reports the tokens that it kept, and the learner normalises over the same ones."""
+    top_k: int | None = Field(default=None, ge=1)
+    """Likewise. It bounds what the sampler must report, so with a `top_p` under 1 it is 64 by default."""
     max_rounds: int = Field(default=10, ge=1)
     """Rounds of sampling in a step, for an algorithm that drops groups."""
+
+    @property
+    def most_kept(self) -> int:
+        """0 where sampling is not truncated."""
+        return self.top_k or (64 if self.top_p < 1 else 0)
 
 
 class OptimiserSettings(Settings):
@@ -93,6 +102,8 @@ class EvaluationSettings(Settings):
     temperature: float | None = Field(default=None, gt=0)
     """For held-out accuracy. By default, the rollout's."""
     max_tokens: int | None = Field(default=None, ge=1)
+    """Likewise."""
+    top_p: float | None = Field(default=None, gt=0, le=1)
     """Likewise."""
     probes: int = Field(default=128, ge=0)
     """Fixed sequences on which the discrepancy is measured too, as `probe_gap`."""
@@ -177,7 +188,7 @@ class Workload(Settings):
 
     @property
     def evaluation_sampling(self) -> RolloutSettings:
-        own = self.evaluation.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
+        own = self.evaluation.model_dump(include={"temperature", "max_tokens", "top_p"}, exclude_none=True)
         return self.rollout.model_copy(update=own | {"group_size": self.evaluation.samples})
 
     @property

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rlzoo.engine.experience import Experience, LogProbs
+from rlzoo.models.logprobs import TokenLogProbs
 from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
@@ -59,10 +60,19 @@ def rate_metric(algorithm: Algorithm, whole: Batch) -> dict[str, float]:
     return {"rate_scale": algorithm.rate_scale(whole)} if algorithm.scales_rate or algorithm.remembers else {}
 
 
-def wanted_ids(rollout: Rollout) -> Tensor:
-    """[response token, 1 + k]: the sampled id, then the sampler's likeliest."""
-    sampled = rollout.tokens[rollout.mask][:, None]
-    return sampled if rollout.top_ids is None else torch.cat([sampled, rollout.top_ids[rollout.mask]], 1)
+def wanted_ids(rollout: Rollout, likeliest: bool = True) -> Tensor:
+    """[response token, 1 + k]: the sampled id, then those that the sampler kept, or else its likeliest."""
+    sampled = rollout.tokens.masked_select(rollout.mask)[:, None]
+    others = rollout.kept_ids if rollout.kept_ids is not None or not likeliest else rollout.top_ids
+    return sampled if others is None else torch.cat([sampled, others[rollout.mask].clamp(min=0)], 1)
+
+
+def over_kept(rollout: Rollout, read: TokenLogProbs) -> TokenLogProbs:
+    """Normalises the log-probs of `wanted_ids` over the set that the sampler drew from. Entropy stays that of all."""
+    if rollout.kept_ids is None:
+        return read
+    kept = read.logp[:, 1:].masked_fill(rollout.kept_ids[rollout.mask] < 0, -torch.inf)
+    return TokenLogProbs(read.logp[:, :1] - kept.logsumexp(1, keepdim=True), read.entropy)
 
 
 def with_logp(batch: Batch, places: tuple[Tensor, ...], logp: Tensor, entropy: Tensor | None = None) -> Batch:

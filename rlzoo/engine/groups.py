@@ -46,7 +46,8 @@ def request_for(
 ) -> Request:
     ids, size = [prompt.ids for prompt in prompts], settings.group_size
     seeds = sequence_seeds(len(prompts) * size, *key)
-    return Request(ids, size, seeds, settings.max_tokens, task.stop_ids, settings.temperature, top_logprobs)
+    drawing = (settings.temperature, top_logprobs, settings.most_kept, settings.top_p)
+    return Request(ids, size, seeds, settings.max_tokens, task.stop_ids, *drawing)
 
 
 def sample_groups(

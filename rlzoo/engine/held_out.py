@@ -31,8 +31,8 @@ class HeldOut:
             metrics["second_accuracy"] = float(second.rewards.mean())
         if step == 0 and evaluation.probes:
             # The start policy's own responses, the same for every seed and algorithm.
-            as_in_training = self._settings.rollout.model_copy(update={"group_size": 1})
-            fixed = self._sample(self._test[: evaluation.probes], as_in_training, ("probes",)).rollout
+            untruncated = self._settings.rollout.model_copy(update={"group_size": 1, "top_p": 1.0, "top_k": None})
+            fixed = self._sample(self._test[: evaluation.probes], untruncated, ("probes",)).rollout
             self.fixed_sequences = replace(fixed, routes=None)
         if (sequences := self.fixed_sequences) is not None:
             sampler_logp = self._backend.sampler.logprobs(sequences, self._settings.rollout.temperature)

@@ -47,6 +47,8 @@ def decode(
     top = min(request.top_logprobs, logits.shape[1])
     logp, top_logp = torch.zeros(count, limit, device=device), torch.zeros(count, limit, top, device=device)
     top_ids, lengths, responses = top_logp.long(), torch.zeros_like(starts), logp.long()
+    most_kept = min(request.top_k, logits.shape[1])
+    kept_ids = torch.zeros(count, limit, most_kept, dtype=torch.int32, device=device)
     response_routes = None if routes is None else routes.new_zeros(count, limit, *routes.shape[2:])
     draws = torch.from_numpy(uniforms(request.seeds, limit)).to(device)
     stop_ids = torch.tensor(list(request.stop_ids), dtype=torch.long, device=device)
@@ -56,6 +58,8 @@ def decode(
     for t in range(limit):
         logits = round_to(logits.float(), wide(activations))
         all_logp = (logits if request.temperature == 1 else logits / request.temperature).log_softmax(-1)
+        if most_kept:
+            all_logp, kept_ids[rows, t] = _truncated(all_logp, most_kept, request.top_p)
         tokens = _sample(all_logp, draws[rows, t]) if given is None else given.tokens[rows, t]
         responses[rows, t], logp[rows, t] = tokens, all_logp.gather(1, tokens[:, None])[:, 0]
         lengths.index_add_(0, rows, going.long())
@@ -75,14 +79,24 @@ def decode(
             response_routes[rows, t] = step_routes[:, 0]
 
     steps = torch.arange(limit, device=device)
-    for written in (responses, logp, top_ids, top_logp):
+    for written in (responses, logp, top_ids, top_logp, kept_ids):
         written[steps >= lengths[:, None]] = 0
     ids.scatter_(1, starts[:, None] + steps, responses)
     if routes is not None and response_routes is not None:
         response_routes[steps >= lengths[:, None] - 1] = 0
         routes[torch.arange(count, device=device)[:, None], starts[:, None] + steps] = response_routes
     truncated = ~torch.isin(ids.gather(1, (starts + lengths - 1)[:, None])[:, 0], stop_ids)
-    return Rollout(ids, starts, lengths, truncated, logp, routes, *((top_ids, top_logp) if top else ()))
+    likeliest = (top_ids, top_logp) if top else (None, None)
+    return Rollout(ids, starts, lengths, truncated, logp, routes, *likeliest, kept_ids if most_kept else None)
+
+
+def _truncated(logp: Tensor, top_k: int, top_p: float) -> tuple[Tensor, Tensor]:
+    """The log-probs that are left, and their ids. Top-k comes first, as in vLLM."""
+    values, ids = logp.topk(top_k)
+    shares = values.softmax(-1)
+    cut = (shares.cumsum(-1) - shares >= top_p) & (top_p < 1)
+    left = values.masked_fill(cut, -torch.inf).log_softmax(-1)
+    return torch.full_like(logp, -torch.inf).scatter(1, ids, left), ids.masked_fill(cut, -1).int()
 
 
 def _sample(logp: Tensor, draws: Tensor) -> Tensor:

@@ -202,7 +202,7 @@ class NativeQwen3Moe(Qwen3Moe):
         group, limit = request.group_size, request.max_tokens
         ids = pad_right(request.prompts, extra=limit).repeat_interleave(group, 0)
         count, width = ids.shape
-        if width > _MAX_POSITIONS:
+        if width > _MAX_POSITIONS or request.top_k:
             return super().generate(weights, activations, request, given)
         starts = torch.tensor([len(prompt) for prompt in request.prompts]).repeat_interleave(group)
         lengths, draws = torch.zeros_like(starts), None

@@ -24,6 +24,10 @@ class Request:
     temperature: float = 1.0
     top_logprobs: int = 0
     """How many of each position's likeliest tokens to report. Sampling is never truncated to them."""
+    top_k: int = 0
+    """Sample from only this many of the likeliest tokens, and report which. 0 samples from all."""
+    top_p: float = 1.0
+    """With `top_k`, from only the fewest of those that hold this share of their probability."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Rollout:
     routes: Tensor | None = None  # [seq, pos, layer, k], the experts that each input token used
     top_ids: Tensor | None = None  # [seq, tok, k]
     top_logp: Tensor | None = None  # [seq, tok, k]
+    kept_ids: Tensor | None = None  # [seq, tok, any], the tokens that truncation left to sample from; then -1
 
     def __post_init__(self) -> None:
         if len(self) and int(self.lengths.max()) > self.logp.shape[1]:

@@ -1,9 +1,7 @@
 """A few numbers that move when an algorithm's behaviour does, and stay when only its text changes."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from rlzoo.objective.algorithm import Algorithm
@@ -34,10 +32,3 @@ def behaviour(algorithm: Algorithm, max_length: int) -> tuple[float, ...]:
             outputs.append(torch.tensor(rates))
     projections = ((each.double() * normal(tuple(each.shape), "direction")).sum() for each in outputs)
     return tuple(float(f"{float(each):.7g}") for each in projections)
-
-
-def same_behaviour(stored: Sequence[float | None], now: Sequence[float]) -> bool:
-    """Allowing for another CPU's rounding."""
-    if len(stored) != len(now):
-        return False
-    return bool(np.allclose(np.array(stored, dtype=float), now, rtol=2e-4, atol=1e-7, equal_nan=True))

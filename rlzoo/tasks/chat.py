@@ -10,6 +10,7 @@ from typing import Any
 
 from rlzoo.errors import UserError, first_line, optional_import
 from rlzoo.tasks.problems import Problem
+from rlzoo.tasks.reasoning import OPENING
 from rlzoo.tasks.wordy import BOS, EOS, PAD, WORDS
 
 Turns = Sequence[Mapping[str, str]]
@@ -57,7 +58,8 @@ class Chat:
         return self.show(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
 
     def opens_reasoning(self, prompt: Sequence[int]) -> bool:
-        return self.decode(prompt[-4:]).rstrip().endswith("<think>")
+        tail = self.decode(prompt[-8:]).rstrip()
+        return any(marker.end() == len(tail) for marker in OPENING.finditer(tail))
 
     def _render(self, turns: Turns, opens_reply: bool = False) -> str:
         try:

@@ -4,7 +4,8 @@ import pytest
 
 import rlzoo
 from rlzoo.bench.check.conformance import RULES, conformance
-from rlzoo.objective.behaviour import behaviour, same_behaviour
+from rlzoo.files.tolerance import same_behaviour
+from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.spec import catalogue
 
 COMPOSED = [

@@ -74,6 +74,12 @@ def test_gradients(both, spec):
     assert_same_gradient(both, experience(both.local.learner, rollout), spec)
 
 
+def test_gradients_over_the_set_that_top_p_kept(both):
+    rollout = sampled(both, top_k=8, top_p=0.9)
+    torch.testing.assert_close(both.remote.learner.logprobs(rollout).logp, rollout.logp, atol=1e-4, rtol=0)
+    assert_same_gradient(both, experience(both.local.learner, rollout), "tis")
+
+
 def remembering(batch):
     return replace(batch, state={"scale": 0.6}, step=3)
 

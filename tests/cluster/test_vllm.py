@@ -86,6 +86,13 @@ class TestOneEngine:
         assert torch.equal(got.top_ids[:, 0].long(), wanted.top_ids[:, 0])
         torch.testing.assert_close(got.top_logp[:, 0], wanted.top_logp[:, 0], atol=1e-4, rtol=0)
 
+    def test_top_p_keeps_the_embedded_samplers_set_and_rho_stays_1(self, both):
+        asked = request(temperature=0.7, top_k=6, top_p=0.8)
+        assert gap(both, asked) < 1e-4
+        got, wanted = both.remote.sampler.generate(asked), both.local.sampler.generate(asked)
+        assert torch.equal(got.kept_ids[:, 0, :6], wanted.kept_ids[:, 0])
+        assert (got.kept_ids[:, 0, 6:] == -1).all()
+
     def test_stops_and_truncation(self, both):
         rollout = both.remote.sampler.generate(request(8, 4, max_tokens=18))
         last = rollout.tokens.gather(1, rollout.lengths[:, None] - 1)[:, 0]

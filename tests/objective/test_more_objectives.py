@@ -12,7 +12,8 @@ import torch
 from peers import BATCHES, loss_and_gradient, reference_batch, rewards_of, small_batch, tensor
 
 import rlzoo
-from rlzoo.objective.behaviour import behaviour, same_behaviour
+from rlzoo.files.tolerance import same_behaviour
+from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.samples import sample_batch, sample_rewards
 
 SOURCES = json.loads((Path(__file__).parents[1] / "reference" / "more-objectives.json").read_text())

@@ -110,3 +110,27 @@ def test_transformer_engines_parameter_names():
     norm, expert = pieces(parameters, Architecture.without_weights("start"), Position(0, 2, 8, True, True))
     assert {norm.name, expert.name} <= parameter_shapes(START).keys()
     assert (norm.name, expert.place) == ("model.layers.2.input_layernorm.weight", (11,))
+
+
+@pytest.mark.parametrize(("name", "gpus"), [("ladder-gpu", 1), ("ladder-paper", 32)])
+def test_the_ladder_at_scale_has_the_ladders_axes_and_fits(cli, name, gpus):
+    suite, ladder = load_suite(name), load_suite("ladder")
+    assert {axis: len(rungs) for axis, rungs in suite.axes.items()} == dict.fromkeys(ladder.axes, 3)
+    assert (suite.name, suite.task.test, suite.scoring.combine) == (name, "aime24", "gain")
+    for rung in ladder.axes["lag"]:
+        track = suite.tracks[rung]
+        assert track.lag + (track.sync_every - 1) / 2 == pytest.approx(ladder.tracks[rung].lag, abs=0.5)
+    result = cli.json("bench", "--suite", name, "--dry-run")
+    assert result["fits"]
+    assert len(result["tracks"]["native"]) == gpus
+    assert "GPU-hours" in cli("bench", "--suite", name, "--dry-run").out
+
+
+def test_the_cost_of_one_step_by_hand(cli):
+    words = ("--tracks", "native", "--seeds", 1, 2, "--steps", 1, "--set", "evaluation.every=0")
+    _, whole = cli.json("bench", "grpo", "--suite", "ladder-gpu", "--dry-run", *words)["gpu_hours"]
+    # 256 sequences of 200 + 4,096 tokens. A token's pass is 2 x 1.72e9 operations, and 0.49e9 for attention.
+    learning = (1 + 1 / 48 + 4) * 256 * 4296 * 3.93e9 / 78e12
+    # The cache holds 119 of them, so there are 3 waves over 3.44 GB of weights. A cached token is 114,688 bytes.
+    sampling = (3 * 4096 * 3.44e9 + 256 * 4096 * (200 + 2048) * 114688) / 1.2e12
+    assert whole == pytest.approx(2 * (learning + sampling) / 3600, rel=0.01)

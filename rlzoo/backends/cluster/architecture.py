@@ -14,6 +14,11 @@ _KNOWN: dict[str, dict[str, Any]] = {
         **{"layers": 48, "width": 2048, "heads": 32, "kv_heads": 4, "head_size": 128},
         **{"vocabulary": 151936, "inner": 768, "experts": 128, "active_experts": 8},
     },
+    "Qwen/Qwen3-1.7B": {
+        "kind": "qwen3",
+        **{"layers": 28, "width": 2048, "heads": 16, "kv_heads": 8, "head_size": 128, "tied": True},
+        **{"vocabulary": 151936, "inner": 6144},
+    },
     "ibm-granite/granite-3.1-1b-a400m-instruct": {
         "kind": "granitemoe",
         **{"layers": 24, "width": 1024, "heads": 16, "kv_heads": 8, "head_size": 64, "tied": True},

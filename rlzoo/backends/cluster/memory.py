@@ -48,10 +48,15 @@ def estimate(settings: RunSettings, model: Architecture, plan: Plan) -> list[Gpu
 
 def cached_sequences(settings: RunSettings, model: Architecture) -> int:
     """How many sequences of full length one vLLM engine's cache holds."""
-    parts, size = settings.vllm.tensor_parallel, _sampler_bytes(settings)
+    parts, size = settings.vllm.tensor_parallel, sampler_bytes(settings)
     free = _sampler(settings, model) - model.parameters * size / parts - _PROCESS
-    per_token = 2 * model.layers * max(1, model.kv_heads // parts) * model.head_size * size
-    return max(0, int(free / (per_token * settings.longest_sequence)))
+    return max(0, int(free / (cache_bytes(settings, model) * settings.longest_sequence)))
+
+
+def cache_bytes(settings: RunSettings, model: Architecture) -> int:
+    """For one token, on one GPU of an engine."""
+    heads = max(1, model.kv_heads // settings.vllm.tensor_parallel)
+    return 2 * model.layers * heads * model.head_size * sampler_bytes(settings)
 
 
 def checkpoint_gb(settings: RunSettings, model: Architecture) -> float:
@@ -77,7 +82,7 @@ def host_gb(settings: RunSettings, model: Architecture, plan: Plan) -> list[floa
         held, learner, state = model.parameters, 12 * model.parameters, 16 * model.parameters
     learner += held * _kept_bytes(settings) + state * (plan.shared and settings.cluster.offload) + _HOST_PROCESS
     parked = plan.shared and settings.engine.sampler == "vllm" and settings.vllm.sleep_level == 1
-    sampler = parked * model.parameters * _sampler_bytes(settings) / settings.vllm.tensor_parallel
+    sampler = parked * model.parameters * sampler_bytes(settings) / settings.vllm.tensor_parallel
     sampler += _HOST_PROCESS * settings.engine.on_cluster
     needs = [(slot, learner) for slot in plan.learners] + [(slot, sampler) for each in plan.samplers for slot in each]
     return [sum(need for slot, need in needs if slot.node == node) / GB for node in range(settings.cluster.nodes)]
@@ -98,7 +103,7 @@ def _learner_bytes(settings: RunSettings) -> int:
     return 2 if (settings.engine.learner, settings.megatron.precision) == ("megatron", "bf16") else 4
 
 
-def _sampler_bytes(settings: RunSettings) -> int:
+def sampler_bytes(settings: RunSettings) -> int:
     return 4 if settings.sampler.activations == "exact" else 2
 
 

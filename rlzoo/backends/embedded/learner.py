@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlzoo.backends.embedded.optimiser import FlatOptimiser
 from rlzoo.config.run import OptimiserSettings, RolloutSettings
-from rlzoo.engine.batches import micro_batches, rate_metric, wanted_ids, whole_batch, with_logp
+from rlzoo.engine.batches import micro_batches, over_kept, rate_metric, wanted_ids, whole_batch, with_logp
 from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.engine.protocols import NamedTensors
 from rlzoo.errors import UserError
@@ -69,8 +69,8 @@ class EmbeddedLearner:
         for rows in micro_batches(rollout, self._budget):
             part = rollout[rows]
             hidden, used = self._model.forward(weights, part, None if replay is None else replay[rows].to(self._device))
-            wanted = part.tokens.masked_select(part.mask)[:, None]
-            read = token_logprobs(self._model, weights, hidden, wanted, self._sampling.temperature, entropy)
+            wanted, temperature = wanted_ids(part, likeliest=False), self._sampling.temperature
+            read = over_kept(part, token_logprobs(self._model, weights, hidden, wanted, temperature, entropy))
             logp[rows].masked_scatter_(part.mask, read.logp)
             entropies[rows].masked_scatter_(part.mask, read.entropy)
             routes += [] if used is None else [used.to(home)]
@@ -117,7 +117,7 @@ class EmbeddedLearner:
         row, column = part.mask.nonzero(as_tuple=True)
         temperature, entropy = self._sampling.temperature, batch.entropy is not None
         read = token_logprobs(self._model, self.current, hidden, wanted_ids(part), temperature, entropy)
-        return with_logp(batch, (rows[row], column), read.logp, read.entropy)
+        return with_logp(batch, (rows[row], column), *over_kept(part, read))
 
     def weights(self) -> NamedTensors:
         return ((name, weight.detach()) for name, weight in self._trainable.items())

@@ -8,14 +8,23 @@ from typing import Any
 from rlzoo.analysis.findings import Line, Panel, Table
 from rlzoo.analysis.scores import score_run
 from rlzoo.bench.studies.study import Batch, Setting, Study
+from rlzoo.errors import UserError
 from rlzoo.runs.stored import StoredRun
 
 ALGORITHMS, FACTORS, SEEDS = ("grpo", "dapo", "gspo", "gmpo"), (0.25, 0.5, 1, 2), (100, 101)
 
 
+def _calm_track(setting: Setting) -> str:
+    suite = setting.suite()
+    rungs = {rung for listed in suite.axes.values() for rung in listed}
+    if track := next((track for track in suite.tracks if track not in rungs), None):
+        return track
+    raise UserError(f"Every track of {suite.name} is a rung. Add one without stress, on which to choose the rate.")
+
+
 def _batches(setting: Setting) -> Iterator[Batch]:
     for rate in (factor * setting.suite().optimiser.learning_rate for factor in FACTORS):
-        yield setting.batch(ALGORITHMS, ["exact"], SEEDS, [f"optimiser.learning_rate={rate}"])
+        yield setting.batch(ALGORITHMS, [_calm_track(setting)], SEEDS, [f"optimiser.learning_rate={rate}"])
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
@@ -29,7 +38,8 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     accuracy, best = max(zip(table["mean"], rates, strict=True))
     edge = " That is an end of the grid, so a better one may lie beyond." if best in (rates[0], rates[-1]) else ""
     return {
-        "method": f"The final accuracy of {', '.join(ALGORITHMS)} on `exact`, with seeds that the board never uses.",
+        "method": f"The final accuracy of {', '.join(ALGORITHMS)} on `{_calm_track(setting)}`, with seeds "
+        "that the board never uses.",
         "conclusion": f"{best:g} gives the best mean accuracy, {accuracy:.3f}.{edge} The suite uses {used:g}.",
         "met": best == used and not edge,
         "tables": [

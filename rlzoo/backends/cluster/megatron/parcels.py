@@ -33,7 +33,7 @@ class Parcel:
     def for_stage(self, rows: Tensor, layers: range, last: bool) -> "Parcel":
         """Of these rows, only what a pipeline stage reads."""
         rollout = replace(self.rollout, routes=None, top_logp=None)
-        rollout = (rollout if last else replace(rollout, top_ids=None))[rows]
+        rollout = (rollout if last else replace(rollout, top_ids=None, kept_ids=None))[rows]
         longest = int((rollout.prompt_lengths + rollout.lengths).max())
         replay = None if self.replay is None else self.replay[rows, :longest, layers.start : layers.stop]
         return Parcel(rollout, replay, self.batch[rows] if self.batch and last else None, layers.start)

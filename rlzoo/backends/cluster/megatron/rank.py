@@ -27,7 +27,7 @@ from rlzoo.backends.cluster.rendezvous import meet
 from rlzoo.backends.cluster.shards import Stateful
 from rlzoo.backends.cluster.transfer import Entries, Sender, laid_out, size_of
 from rlzoo.config.run import RunSettings
-from rlzoo.engine.batches import wanted_ids, with_logp
+from rlzoo.engine.batches import over_kept, wanted_ids, with_logp
 from rlzoo.models.logprobs import TokenLogProbs
 from rlzoo.models.model import at_responses, route_dtype, used_inputs
 from rlzoo.objective.algorithm import Algorithm
@@ -139,9 +139,9 @@ class MegatronRank(Sender, Keeper, Stateful):
         if self.body.config.sequence_parallel:
             hidden = tensor_parallel.gather_from_sequence_parallel_region(hidden)
         rows = at_responses(rollout, hidden.transpose(0, 1), None).hidden
-        return sharded_logprobs(
-            self.body.head, rows, wanted_ids(rollout), self._settings.rollout.temperature, with_entropy
-        )
+        temperature = self._settings.rollout.temperature
+        read = sharded_logprobs(self.body.head, rows, wanted_ids(rollout), temperature, with_entropy)
+        return over_kept(rollout, read)
 
     def logprobs(self, parcels: Sequence[Parcel], with_routes: bool) -> RankLogProbs:
         scored = RankLogProbs([], [], self.position.first_layer)

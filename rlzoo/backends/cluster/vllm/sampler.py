@@ -26,6 +26,7 @@ _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
 }
 MOST_CANDIDATES = 2**26  # vLLM holds them in Python lists until a call returns: about 6 GB for this many
+_TIES = 8  # top-k also keeps the tokens that tie with the last, which is common in bf16
 
 
 class VllmSampler:
@@ -46,7 +47,7 @@ class VllmSampler:
     def generate(self, request: Request) -> Rollout:
         # What an earlier call left in the cache would round differently, and a resumed run lacks it.
         self._clear_cache()
-        top = min(request.top_logprobs, self._model.vocabulary)
+        top = min(request.top_k + _TIES if request.top_k else request.top_logprobs, self._model.vocabulary)
         prompts = [prompt for prompt in request.prompts for _ in range(request.group_size)]
         size = max(1, MOST_CANDIDATES // (request.max_tokens * (1 + top)))
         waves = (slice(start, start + size) for start in range(0, len(prompts), size))
@@ -58,6 +59,8 @@ class VllmSampler:
             self._vllm.SamplingParams(
                 seed=int(seed) >> 1,
                 temperature=request.temperature,
+                top_k=request.top_k,
+                top_p=request.top_p,
                 max_tokens=request.max_tokens,
                 stop_token_ids=list(request.stop_ids),
                 ignore_eos=True,
@@ -76,7 +79,12 @@ class VllmSampler:
             logp[row, :length] = torch.tensor(output.logprobs.logprobs).view(length, 1 + top)
             ids[row, :length] = torch.tensor(output.logprobs.token_ids).view(length, 1 + top)
         rollout = replace(rollout, logp=logp[..., 0].clone())
-        if top:
+        if request.top_k:
+            kept = ids[..., 1:].where(logp[..., 1:].isfinite(), -1)
+            # With still more ties, the sampled token may be past the end of the list.
+            kept[..., -1] = kept[..., -1].where((kept == ids[..., :1]).any(-1), ids[..., 0])
+            rollout = replace(rollout, kept_ids=kept)
+        elif top:
             rollout = replace(rollout, top_ids=ids[..., 1:].clone(), top_logp=logp[..., 1:].clone())
         return replace(rollout, routes=self._padded_routes(rollout, outputs)) if self._routes else rollout
 
