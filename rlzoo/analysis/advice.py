@@ -83,6 +83,7 @@ class Nearest:
     rung: str
     mismatch: float
     """The rung's own, in the measure by which it is nearest."""
+    yours: float
     held: tuple[str, ...]
     """The ranked entries that hold it, best first."""
     failed: tuple[str, ...]
@@ -99,7 +100,7 @@ def nearest_rung(
             rung = min(levels, key=lambda rung: abs(math.log(levels[rung] / max(own, 1e-12))))
             rows = [row for row in board["tracks"][rung] if row["rank"]]
             held, failed = (tuple(row["algorithm"] for row in rows if row["holds"] is side) for side in (True, False))
-            found[measure] = Nearest(rung, levels[rung], held, failed)
+            found[measure] = Nearest(rung, levels[rung], own, held, failed)
     return found
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlzoo.analysis.advice import nearest_rung
 from rlzoo.bench.false_mismatch import false_mismatch
 from rlzoo.errors import UserError
 from rlzoo.files.dumps import Dump, read_dump
@@ -46,6 +47,9 @@ def inspect_dump(path: Path, corrections: Sequence[str] = ()) -> dict[str, Any]:
         "by_probability": list(_by_probability(batch)),
         "by_position": list(_by_position(batch)),
         "corrections": effects,
+        "nearest_rung": {
+            measure: asdict(each) for measure, each in nearest_rung(measures["mismatch"] or 0, tokens / responses).items()
+        },
         "warnings": [{"about": about, "message": message} for about, message in warnings.items()],
     }
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rlzoo.analysis.advice import listed
 from rlzoo.files.text import printable
 from rlzoo.report.terminal import console, print_table
 
@@ -36,5 +37,18 @@ def print_inspection(result: Mapping[str, Any]) -> None:
             for spec, row in result["corrections"].items()
         ),
     )
+    for measure, near in result["nearest_rung"].items():
+        out.print(printable(_rung_in_words(measure, near)))
     for warning in result["warnings"]:
         out.print(printable(f"Warning: {warning['message']}"), style="yellow")
+
+
+def _rung_in_words(measure: str, near: Mapping[str, Any]) -> str:
+    masks = "token masks" if measure == "token" else "sequence masks"
+    ratio = near["yours"] / near["mismatch"]
+    beyond = " Yours is far milder than any rung." if ratio < 0.5 else " Yours is far harsher." if ratio > 2 else ""
+    return (
+        f"For a {measure}, which {masks} feel, your mismatch of {near['yours']:.3g} is nearest to the ladder's "
+        f"{near['rung']} ({near['mismatch']:.3g}).{beyond} Held there, best first: {listed(near['held']) or 'none'}. "
+        f"Failed: {listed(near['failed']) or 'none'}."
+    )

@@ -16,7 +16,7 @@ from rlzoo.report import comparisons
 Figures = dict[str, Any]
 """A row of leaderboard.json."""
 
-CLUSTER_SUITES = ("paper", "gpu")
+CLUSTER_SUITES = ("ladder-paper", "ladder-gpu", "paper", "gpu")
 TUNED_SUITES = ("laptop", "quick")
 
 

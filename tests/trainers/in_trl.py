@@ -70,6 +70,7 @@ def build(folder, spec=None, rollout=scripted, rewards=reward, **config):
 
 
 def gradients(trainer):
+    torch.manual_seed(0)  # TRL shuffles each generation with the global generator
     trainer.train()
     return torch.stack(trainer.recorder.gradients)
 

@@ -56,7 +56,7 @@ def test_tis_equals_skyrls_own():
     ("spec", "settings", "message"),
     [
         ("tis", {"has_sampler": False}, "logprobs=1"),
-        ("tis", {"loss_reduction": "prompt_mean"}, "loss_reduction=sequence_mean"),
+        ("tis", {"loss_reduction": "token_mean"}, "loss_reduction=sequence_mean"),
         ("tis", {"grpo_norm_by_std": False}, "advantage=centered"),
         ("tis", {"off_policy_correction": OffPolicyCorrectionConfig(tis_ratio_type="token")}, "no effect"),
         ("reinforce-pp", {"loss_reduction": "token_mean"}, "its own way"),

@@ -182,7 +182,7 @@ def test_state_sets_the_rate_and_resumes(model, tmp_path):
     assert [line[0] for line in seen] == [1, 2, 3]
 
 
-def test_a_tiny_model_learns_through_generate_and_leaves_a_dump(model, tmp_path, cli):
+def test_a_tiny_model_learns_through_generate_and_leaves_a_dump(model, tmp_path, cli, capsys):
     def low_tokens(completion_ids, **_):
         return [fmean(each < 130 for each in ids) for ids in completion_ids]
 
@@ -194,6 +194,7 @@ def test_a_tiny_model_learns_through_generate_and_leaves_a_dump(model, tmp_path,
     assert fmean(rewards[-3:]) > fmean(rewards[:3]) + 0.2
     # In fp32, the log-probs kept from `generate` differ from the learner's by rounding alone.
     assert 0 < max(mismatch) < 1e-4
+    capsys.readouterr()
     assert cli.json("inspect", tmp_path / "dump.safetensors")["mismatch"] == pytest.approx(mismatch[-1])
     assert "eval_rlzoo/is_truncated_fraction" in trainer.evaluate()
 
