@@ -47,7 +47,8 @@ class RunFolder:
             note = f"Resumed with other arithmetic, so figures may differ from an unbroken run's ({'; '.join(moved)})."
             if moved and not stored.is_over and note not in stored.notes:
                 stored = stored.model_copy(update={"notes": (*stored.notes, note)})
-            yield cls(path, stored)
+            # What lies outside the identity, such as the layout or the restarts allowed, is the new command's.
+            yield cls(path, stored if stored.is_over else stored.model_copy(update={"settings": wanted.settings}))
 
     def update(self, **changes: object) -> None:
         self.record = self.record.model_copy(update={**changes, "format": FORMAT})

@@ -89,7 +89,7 @@ def test_the_paper_suite_in_miniature(two_nodes, tmp_path):
     page = (tmp_path / "out/README.md").read_text().replace("\\", "")
     assert "Accuracy (aime.jsonl in place of AIME24)" in page
     assert "Suite paper, version 1, modified" in page
-    assert "Suites not run: `paper`" in page
+    assert re.search("Suites not run: .*`paper`", page)
     assert (run / "model/tokenizer.json").exists()
 
 

@@ -116,12 +116,6 @@ class TestOneEngine:
         torch.testing.assert_close(both.remote.sampler.generate(asked).tensors(), whole.tensors(), atol=1e-4, rtol=0)
         assert whole.top_ids.element_size() == 4
 
-    def test_two_experts_that_change_places_fail_the_checksums(self, both):
-        both.sides.check_sync()
-        both.inside("samplers", exchange_experts_on_arrival)
-        with pytest.raises(SyncFault, match=r"engine 0 on node 0.* 2 of the sampler's .*layers\.1\.mlp\.experts"):
-            both.sides.check_sync()
-
     def test_one_experts_up_projection_arrives(self, both):
         for layer in range(3):
             name = f"model.layers.{layer}.mlp.experts.gate_up_proj"
@@ -129,6 +123,12 @@ class TestOneEngine:
         assert gap(both, request(temperature=0.7)) > 0.01
         both.remote.sampler.sync(both.remote.learner.weights())
         assert gap(both, request(temperature=0.7)) < 1e-4
+
+    def test_two_experts_that_change_places_fail_the_checksums(self, both):
+        both.sides.check_sync()
+        both.inside("samplers", exchange_experts_on_arrival)
+        with pytest.raises(SyncFault, match=r"engine 0 on node 0.* 2 of the sampler's .*layers\.1\.mlp\.experts"):
+            both.sides.check_sync()
 
     def test_a_missing_or_unknown_tensor_is_an_error(self, both):
         *_, lost = both.sides.buckets.pop()

@@ -13,7 +13,7 @@ class Wary(rlzoo.RatioObjective):
         return {"scale": state["scale"] * (1 - metrics["entropy"] / 10)}
 
     def rate_scale(self, batch):
-        return batch.state["scale"] / (1 + float(batch.entropy[batch.mask].mean()))
+        return batch.state["scale"] / (1 + float(batch.entropy[batch.mask].sum()) / max(batch.counts.tokens, 1))
 
     def surrogate(self, batch):
         return self.ratio(batch) * batch.advantage + batch.state["scale"] * batch.entropy / batch.step
