@@ -48,7 +48,8 @@ def inspect_dump(path: Path, corrections: Sequence[str] = ()) -> dict[str, Any]:
         "by_position": list(_by_position(batch)),
         "corrections": effects,
         "nearest_rung": {
-            measure: asdict(each) for measure, each in nearest_rung(measures["mismatch"] or 0, tokens / responses).items()
+            measure: asdict(each)
+            for measure, each in nearest_rung(measures["mismatch"] or 0, tokens / responses).items()
         },
         "warnings": [{"about": about, "message": message} for about, message in warnings.items()],
     }

@@ -70,9 +70,10 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
         print("" if problems else f"It fits cards of {card:g} GB, by this estimate. Nothing was run.")
 
     described = {track: list(map(_as_dict, gpus)) for track, gpus in placed.items()}
-    result = {"runs": runs, "parameters": model.parameters, "gpu_memory_gb": card, "fits": not problems}
-    result |= {"checkpoint_gb": checkpoint, "disk_gb": disk, "host_gb": host, "gpu_hours": cost or None}
-    return Outcome(result | {"tracks": described, "notes": notes}, show, 2 * bool(problems), "\n".join(problems))
+    fit = {"runs": runs, "parameters": model.parameters, "gpu_memory_gb": card, "fits": not problems}
+    needs = {"checkpoint_gb": checkpoint, "disk_gb": disk, "host_gb": host, "gpu_hours": cost or None}
+    result = {**fit, **needs, "tracks": described, "notes": notes}
+    return Outcome(result, show, 2 * bool(problems), "\n".join(problems))
 
 
 def _rounded(value: float, digits: int = 3) -> str:

@@ -86,8 +86,8 @@ def decode(
         response_routes[steps >= lengths[:, None] - 1] = 0
         routes[torch.arange(count, device=device)[:, None], starts[:, None] + steps] = response_routes
     truncated = ~torch.isin(ids.gather(1, (starts + lengths - 1)[:, None])[:, 0], stop_ids)
-    likeliest = (top_ids, top_logp) if top else (None, None)
-    return Rollout(ids, starts, lengths, truncated, logp, routes, *likeliest, kept_ids if most_kept else None)
+    reported = (top_ids if top else None, top_logp if top else None, kept_ids if most_kept else None)
+    return Rollout(ids, starts, lengths, truncated, logp, routes, *reported)
 
 
 def _truncated(logp: Tensor, top_k: int, top_p: float) -> tuple[Tensor, Tensor]:

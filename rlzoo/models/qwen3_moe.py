@@ -117,7 +117,8 @@ class Pass:
     ) -> tuple[Tensor, Tensor | None]:
         """Over a flat list of tokens. Only `attend(layer, query, key, value)` knows which belong together."""
         stream, routes = self._embedding.index_select(0, ids), []
-        turns = torch.complex(*rotary_angles(self.config, positions)[:, None].to(stream.dtype).chunk(2, -1))
+        wide = torch.promote_types(stream.dtype, torch.float32)  # bf16 has no complex kind
+        turns = torch.complex(*rotary_angles(self.config, positions)[:, None].to(wide).chunk(2, -1))
         for index in range(self.config.num_hidden_layers):
             layer = f"model.layers.{index}"
             if index == 0 and self._words:

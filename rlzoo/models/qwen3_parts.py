@@ -52,7 +52,8 @@ def paired(heads: Tensor, dim: int) -> Tensor:
 
 def rotate(heads: Tensor, turns: Tensor) -> Tensor:
     """`heads` are `paired`, so that a rotation is one complex product."""
-    return torch.view_as_real(torch.view_as_complex(heads.unflatten(-1, (-1, 2))) * turns).flatten(-2)
+    pairs = torch.view_as_complex(heads.unflatten(-1, (-1, 2)).to(turns.dtype.to_real()))
+    return torch.view_as_real(pairs * turns).flatten(-2).to(heads.dtype)
 
 
 def per_expert_linear(rows: Tensor, matrices: Tensor, sizes: Tensor) -> Tensor:

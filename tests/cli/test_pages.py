@@ -22,7 +22,7 @@ def test_names_stay_text(cli, tmp_path):
     page = (tmp_path / "board/README.md").read_text()
     assert r"&lt;script&gt;alert(1)&lt;/script&gt;\|\[x\]" in page
     assert page.split("\n\n")[1].startswith("A ranking on a small model is no forecast")
-    assert "not run: `paper`" in page
+    assert re.search("Suites not run: .*`paper`", page)
 
 
 def test_results_keep_four_digits_and_other_rows(tmp_path):

@@ -60,7 +60,7 @@ def cases():
                 yield pytest.param(page, chosen, marks=marks, id=page.name + "-hub" * downloads)
 
 
-@pytest.mark.parametrize(("page", "chosen"), cases())
+@pytest.mark.parametrize(("page", "chosen"), list(cases()))
 def test_a_pages_commands_run(page, chosen, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tests").symlink_to(ROOT / "tests")

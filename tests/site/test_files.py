@@ -118,7 +118,7 @@ def test_a_submitted_gpu_run_appears_under_aime24(few, tmp_path):
     text = words(tmp_path / "pages/aime24.html")
     assert "gpu: quantized" in text
     assert "No algorithm here" not in text
-    assert text.count("Not run") == 1
+    assert text.count("Not run") == 3
 
 
 def test_one_seed_on_one_rung_claims_nothing(few, tmp_path):
