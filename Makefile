@@ -38,7 +38,7 @@ verify: .venv/ready
 	.ci/verify $(BASE)
 
 findings: .venv/ready
-	for study in told-apart growth-alone controls bias; do $(BIN)/rlzoo study $$study --publish || exit; done
+	for study in told-apart growth-alone controls bias early-warning; do $(BIN)/rlzoo study $$study --publish || exit; done
 	$(BIN)/rlzoo leaderboard
 
 docs: .venv/ready

@@ -9,6 +9,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+FOLDER = "studies"
+"""Where findings lie, beside a board."""
 STRESSES = {
     "precision": "a quantized or different inference engine",
     "lag": "asynchronous rollouts from older weights",
@@ -39,6 +41,22 @@ def published_folder() -> Path:
 @cache
 def published_board() -> Board:
     return json.loads((published_folder() / "leaderboard.json").read_bytes())
+
+
+@cache
+def published_figures(study: str) -> Mapping[str, Any]:
+    """Empty if the study has not been published."""
+    path = published_folder() / FOLDER / f"{study}.json"
+    return json.loads(path.read_bytes()).get("figures", {}) if path.exists() else {}
+
+
+def rescue() -> str | None:
+    """What saved failing runs in the study `rescue`, best first."""
+    if not (figures := published_figures("rescue")):
+        return None
+    tried = sorted(figures["saved"].items(), key=lambda each: -each[1][0] / max(1, each[1][1]))
+    counts = "; ".join(f"{name}, {saved} of {forks}" for name, (saved, forks) in tried)
+    return f"Failing GRPO runs on the ladder's {figures['rung']} were forked and saved this often: {counts}."
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,11 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from rlzoo.analysis import advice as ladder
 from rlzoo.analysis.early_warning import Episode, episodes
 from rlzoo.analysis.logs.signals import LoggedHistory
 from rlzoo.analysis.onset import fall_step, latest_trouble, leading_to, merged
+from rlzoo.analysis.risk import Alarm, first_warning
 from rlzoo.analysis.scores import RunScores, score_run
 from rlzoo.config.references import References
 from rlzoo.runs.history import SIGNALS, History
@@ -16,23 +18,15 @@ MILDEST_FIRST: tuple[Verdict, ...] = ("healthy", "too-short", "warning", "not-le
 
 FEWEST_POINTS, FLOOR_BAND, FLAT_WITHIN = 10, 0.1, 0.03
 _WARNING_SIGNALS = ("mismatch", "entropy", "reward", "accuracy")
-_ADVICE = {
-    (
-        "mismatch",
-        "rose",
-    ): "The sampler and the learner drifted apart. Add an importance correction (tis, icepop or mis), "
-    "sample in higher precision or with fresher weights, and on a mixture of experts replay the routes (r3).",
-    ("entropy", "rose"): "Entropy surged. Lower the learning rate or the upper clip, drop any entropy bonus, "
-    "and read the responses from the onset on.",
-    (
-        "entropy",
-        "fell",
-    ): "Entropy is running out. Raise the upper clip (dapo), try clip-cov or kl-cov, or use harder problems.",
-    ("grad_norm", "rose"): "Gradients grew. Lower the learning rate or take larger batches.",
+# A move may come from these stresses, and the ladder says what holds under each.
+_STRESSES = {("mismatch", "rose"): ("precision", "lag"), ("grad_norm", "rose"): ("rate", "reuse")}
+_TO_CHECK = {
+    ("entropy", "rose"): "Entropy surged. Read the responses from the onset on, and check for an entropy bonus.",
+    ("entropy", "fell"): "Entropy is running out. Check how many groups still have responses that differ.",
     ("length", "fell"): "Responses shrank. Check whether a length or KL penalty makes a short wrong answer pay best.",
 }
 _ADVICE_FOR = {
-    "collapsed": "Resume from a checkpoint before the onset, with a lower learning rate or fewer updates a step.",
+    "collapsed": "Resume from a checkpoint before the onset.",
     "not-learning": "Check that the grader accepts the format that the prompt asks for, and that the problems are "
     "easy enough for some responses in a group to be right.",
     "too-short": f"Diagnose it again once it has logged {FEWEST_POINTS} points.",
@@ -49,6 +43,8 @@ class Diagnosis:
     onset_step: float | None = None
     moves: tuple[Episode, ...] = ()
     """The abnormal moves behind the verdict, earliest first."""
+    alarm: Alarm | None = None
+    """The early warning that a live run would first have had, if it came before any collapse."""
 
     @property
     def first_signals(self) -> list[str]:
@@ -71,7 +67,13 @@ class Diagnosis:
         return MILDEST_FIRST.index(self.verdict) >= MILDEST_FIRST.index(verdict)
 
     def advice(self) -> list[str]:
-        advice = [_ADVICE.get((each.signal, each.direction)) for each in self.moves] + [_ADVICE_FOR.get(self.verdict)]
+        if self.verdict == "healthy":
+            return []
+        moves, advice = [(each.signal, each.direction) for each in self.moves], [_ADVICE_FOR.get(self.verdict)]
+        if self.verdict in ("collapsed", "warning"):
+            axes, held = [axis for move in moves for axis in _STRESSES.get(move, ())], ladder.advice()
+            advice += [ladder.rescue(), *(held[axis].sentence for axis in axes if axis in held)]
+        advice += map(_TO_CHECK.get, moves)
         if self.history.mismatch_metric is None and self.verdict in ("collapsed", "warning"):
             advice.append(
                 "Log the gap between the sampler's and the learner's log-probs: rlzoo.discrepancy computes it."
@@ -85,6 +87,7 @@ class Diagnosis:
             "reason": self.reason,
             "onset_step": None if self.onset_step is None else round(self.onset_step),
             "collapse_step": round(self.scores.collapse.step) if self.scores.collapse else None,
+            "warning": self.alarm and asdict(self.alarm),
             "first_signals": self.first_signals,
             "moves": [asdict(each) for each in self.moves],
             "mismatch_metric": self.history.mismatch_metric,
@@ -105,25 +108,34 @@ class Diagnosis:
 
 def diagnose(history: History) -> Diagnosis:
     rang = episodes(history)
-    scores, moves = score_run(history), merged(rang)
+    scores, moves, alarm = score_run(history), merged(rang), first_warning(history)
     judged = [signal for signal in _WARNING_SIGNALS if len(history[signal])]
     points = max((len(history[signal]) for signal in judged), default=0)
     if scores.collapse and (points >= FEWEST_POINTS or history.non_finite_step is not None):
         fall = fall_step(history, scores.collapse)
         leading = tuple(leading_to(fall, history, rang))
         onset = min([fall, *(each.onset for each in leading)])
-        return Diagnosis(history, scores, "collapsed", scores.collapse.reason, onset, leading)
+        in_time = alarm if alarm and alarm.step < scores.collapse.step else None
+        return Diagnosis(history, scores, "collapsed", scores.collapse.reason, onset, leading, in_time)
     if points < FEWEST_POINTS:
         return Diagnosis(history, scores, "too-short", f"only {points} points were logged")
     if reason := _not_learning(history, scores):
         return Diagnosis(history, scores, "not-learning", reason, None, tuple(moves))
-    if alarming := [each for each in rang if each.signal in _WARNING_SIGNALS]:
+    alarming = [each for each in rang if each.signal in _WARNING_SIGNALS]
+    # Entropy that runs out foretells no collapse, but it does end learning.
+    if alarming and (alarm or any((each.signal, each.direction) == ("entropy", "fell") for each in alarming)):
         trouble = latest_trouble(history, alarming)
         first = trouble[0]
         trouble += [each for each in moves if each.signal not in _WARNING_SIGNALS and each.last >= first.onset]
         moves = sorted(trouble, key=lambda each: each.onset)
         reason = f"{first.signal} {first.direction} abnormally, without a collapse"
-        return Diagnosis(history, scores, "warning", reason, first.onset, tuple(moves))
+        return Diagnosis(history, scores, "warning", reason, first.onset, tuple(moves), alarm)
+    if alarm:
+        reason = f"{alarm.cause} as it does before a collapse, but none has come"
+        return Diagnosis(history, scores, "warning", reason, alarm.step, tuple(moves), alarm)
+    if alarming:
+        reason = f"{alarming[0].signal} {alarming[0].direction}, but too little for a warning"
+        return Diagnosis(history, scores, "healthy", reason, None, tuple(moves))
     return Diagnosis(history, scores, "healthy", f"no abnormal move in {', '.join(judged)}")
 
 

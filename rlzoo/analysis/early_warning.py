@@ -1,4 +1,4 @@
-"""Notices a signal moving abnormally, from past steps alone. Live runs and `rlzoo diagnose` share it."""
+"""Notices each signal's abnormal moves, from past steps alone. `risk.py` decides when they amount to a warning."""
 
 import math
 from collections import deque

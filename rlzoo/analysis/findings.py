@@ -1,13 +1,12 @@
 """What a study found, as it is stored beside the leaderboard and shown on its pages."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from rlzoo.analysis.advice import FOLDER as FOLDER
 from rlzoo.errors import UserError, first_line
-
-FOLDER = "studies"
 
 Kind = Literal["rule", "test", "question"]
 """A choice that the rules make, a test of the ranking, or an open question."""
@@ -27,6 +26,7 @@ PLANNED: dict[str, tuple[Kind, str]] = {
         "Does the discrepancy grow in a dense model as in an MoE, and what does replay remove?",
     ),
     "rescue": ("question", "Is there a point of no return, and which rescue works until when?"),
+    "early-warning": ("question", "How many collapses can be foretold, at how many false alarms?"),
     "real-mismatch": ("question", "How do the rungs of precision compare with a real mixture of experts?"),
     "bias": ("question", "Does the bias that `rlzoo check` finds foretell where an entry breaks?"),
 }
@@ -68,6 +68,8 @@ class Finding(BaseModel):
     tables: list[Table] = []
     panels: list[Panel] = []
     """Drawn as NAME.png beside the finding."""
+    figures: dict[str, Any] = {}
+    """What other parts of rlzoo read of it."""
 
     @property
     def command(self) -> str:

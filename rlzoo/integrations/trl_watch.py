@@ -9,7 +9,8 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState
 from trl import GRPOTrainer
 
-from rlzoo.analysis.early_warning import Detector
+from rlzoo.analysis.advice import rescue
+from rlzoo.analysis.risk import Lookout
 from rlzoo.errors import UserError
 from rlzoo.files.dumps import write_dump
 from rlzoo.integrations.trl_batches import SAMPLER, Inputs, both_sides, log
@@ -36,7 +37,7 @@ class Watch(TrainerCallback):
         if dump is not None and Path(dump).suffix != ".safetensors":
             raise UserError(f"The dump's name must end in .safetensors, as in {Path(dump).stem}.safetensors.")
         self._trainer, self._stop, self._dump = trainer, stop, dump
-        self._detector, self._ringing = Detector(), set[str]()
+        self._lookout, self._non_finite = Lookout(), set[str]()
         self.warnings: list[str] = []
         # No callback is shown a batch, and by the time of the next one the weights have moved.
         generate = trainer._generate_and_score_completions
@@ -56,7 +57,7 @@ class Watch(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         """A resumed run is judged against its whole past, and is not stopped again by the warning that ended it."""
-        self._detector, self._ringing = Detector(), set()
+        self._lookout, self._non_finite = Lookout(), set()
         for line in state.log_history:
             self._news(line["step"], line)
 
@@ -66,7 +67,7 @@ class Watch(TrainerCallback):
             self.warnings.append(f"Step {state.global_step}: {news}.")
             if state.is_world_process_zero:
                 action = "Saving and stopping." if self._stop else "`rlzoo diagnose` on the log says more."
-                logger.warning("rlzoo: %s %s", self.warnings[-1], action)
+                logger.warning("rlzoo: %s", " ".join(filter(None, (self.warnings[-1], rescue(), action))))
             if self._stop:
                 control.should_save = control.should_training_stop = True
 
@@ -74,11 +75,8 @@ class Watch(TrainerCallback):
         """The alarms that were silent until this line."""
         if not (values := {signal: line[key] for signal, key in SIGNALS.items() if line.get(key) is not None}):
             return []
-        self._detector.add(step, values)
-        alarms = {
-            each.signal: f"{each.signal} {each.direction} abnormally from step {each.onset:g} on"
-            for each in self._detector.ringing()
-        }
-        alarms |= {signal: f"{signal} is {value}" for signal, value in values.items() if not math.isfinite(value)}
-        news, self._ringing = [text for signal, text in alarms.items() if signal not in self._ringing], set(alarms)
-        return news
+        alarm = self._lookout.add(step, values)
+        broken = [signal for signal, value in values.items() if not math.isfinite(value)]
+        news = [f"{signal} is {values[signal]}" for signal in broken if signal not in self._non_finite]
+        self._non_finite = set(broken)
+        return [str(alarm), *news] if alarm else news

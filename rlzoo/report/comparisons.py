@@ -74,10 +74,10 @@ def alarm_table(boards: Sequence[Board]) -> list[Comparison]:
         for each in records
     ]
     caption = (
-        "The detector of the live display, replayed on every run above. A hit is an alarm before a collapse. "
+        "Any abnormal move of a signal is taken as an alarm, on every run above. A hit is an alarm before a collapse. "
         "A false alarm is one in a run that never collapsed, even if that run got worse."
     )
-    return [Comparison("Early warning", caption, rows)] if records[0].collapses else []
+    return [Comparison("Abnormal moves as alarms", caption, rows)] if records[0].collapses else []
 
 
 def _replay_summary(boards: Sequence[Board]) -> list[Comparison]:

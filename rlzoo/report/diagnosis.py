@@ -23,6 +23,7 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
         ("Onset", "" if diagnosis.onset_step is None else f"step {diagnosis.onset_step:.0f}"),
         ("Moved first", " and ".join(diagnosis.first_signals)),
         ("Moves", moves),
+        ("Warning", f"at step {diagnosis.alarm.step:.0f}: {diagnosis.alarm}" if diagnosis.alarm else ""),
         ("Mismatch", history.mismatch_metric or "not logged"),
         ("Growth", shown(scores.growth, "+.3f", "mismatch", diagnosis.as_dict()["growth_unit"])),
         ("Entropy stability", shown(scores.entropy_stability, ".2f", "entropy")),

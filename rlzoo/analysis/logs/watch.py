@@ -53,7 +53,8 @@ class Watch:
             if self._is_new(name, "keys", each.keys):
                 yield f"{name}: reading {', '.join(f'{quantity}={key}' for quantity, key in each.keys.items())}"
             if self._is_new(name, "verdict", each.verdict):
-                yield f"{name}, step {each.last_step or 0}: {each.verdict} ({each.reason})"
+                record = f"; {each.alarm.record}" if each.alarm and each.verdict == "warning" else ""
+                yield f"{name}, step {each.last_step or 0}: {each.verdict} ({each.reason}{record})"
 
     def _is_new(self, name: str, topic: str, state: object) -> bool:
         is_new = self._said.get((name, topic)) != state

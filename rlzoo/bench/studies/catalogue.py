@@ -3,13 +3,23 @@
 from collections.abc import Sequence
 
 from rlzoo.bench.job import Job
-from rlzoo.bench.studies import base_rate, bias, dense_growth, order, pairs, real_mismatch, rescue, separation
+from rlzoo.bench.studies import (
+    base_rate,
+    bias,
+    dense_growth,
+    foretelling,
+    order,
+    pairs,
+    real_mismatch,
+    rescue,
+    separation,
+)
 from rlzoo.runs.record import Record
 from rlzoo.runs.stored import StoredRun
 
 STUDIES = {
     study.name: study
-    for module in (base_rate, separation, order, pairs, dense_growth, rescue, real_mismatch, bias)
+    for module in (base_rate, separation, order, pairs, dense_growth, rescue, foretelling, real_mismatch, bias)
     for study in module.STUDIES
 }
 

@@ -79,6 +79,10 @@ def _marker(forks: list[tuple[StoredRun, int]], signal: str) -> float | None:
     return float(stats.mannwhitneyu(moved[False], moved[True]).statistic) / (len(moved[False]) * len(moved[True]))
 
 
+def _count(by_step: dict[int, list[bool]]) -> tuple[int, int]:
+    return sum(map(sum, by_step.values())), sum(map(len, by_step.values()))
+
+
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     rung = _failing_rung(setting)
     names = {
@@ -110,6 +114,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         "method": method,
         "conclusion": f"The best rescue is: {best} ({fmean(shares[best]):.0%}). Each saves most forks: {told}."
         + (f" The best sign of a lost fork is {sign}: AUC {markers[sign]:.2f}, where 0.5 is none." if sign else ""),
+        "figures": {"rung": rung, "saved": {name: _count(by_step) for name, by_step in saved.items()}},
         "tables": [
             Table(
                 caption="Forks saved, by the step of the fork",
