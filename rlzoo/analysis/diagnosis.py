@@ -69,8 +69,11 @@ class Diagnosis:
     def advice(self) -> list[str]:
         if self.verdict == "healthy":
             return []
-        moves, advice = [(each.signal, each.direction) for each in self.moves], [_ADVICE_FOR.get(self.verdict)]
-        if self.verdict in ("collapsed", "warning"):
+        moves, verdict = [(each.signal, each.direction) for each in self.moves], self.verdict
+        # With a warning, a run that learns nothing had something to learn from, and went wrong.
+        verdict = "warning" if verdict == "not-learning" and self.alarm else verdict
+        advice = [_ADVICE_FOR.get(verdict)]
+        if verdict in ("collapsed", "warning"):
             axes, held = [axis for move in moves for axis in _STRESSES.get(move, ())], ladder.advice()
             advice += [ladder.rescue(), *(held[axis].sentence for axis in axes if axis in held)]
         advice += map(_TO_CHECK.get, moves)
@@ -120,7 +123,7 @@ def diagnose(history: History) -> Diagnosis:
     if points < FEWEST_POINTS:
         return Diagnosis(history, scores, "too-short", f"only {points} points were logged")
     if reason := _not_learning(history, scores):
-        return Diagnosis(history, scores, "not-learning", reason, None, tuple(moves))
+        return Diagnosis(history, scores, "not-learning", reason, None, tuple(moves), alarm)
     alarming = [each for each in rang if each.signal in _WARNING_SIGNALS]
     # Entropy that runs out foretells no collapse, but it does end learning.
     if alarming and (alarm or any((each.signal, each.direction) == ("entropy", "fell") for each in alarming)):

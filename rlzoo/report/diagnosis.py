@@ -4,8 +4,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rlzoo.analysis.diagnosis import Diagnosis
+from rlzoo.analysis.logs.signals import LoggedHistory
 from rlzoo.files.text import printable
-from rlzoo.report.terminal import console
+from rlzoo.report.terminal import console, print_unpadded
 
 _COLOURS = {"healthy": "green", "warning": "yellow", "collapsed": "red", "not-learning": "yellow", "too-short": "cyan"}
 
@@ -19,16 +20,17 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
         return ("n/a" if len(history[signal]) else "not logged") if value is None else f"{value:{form}} {unit}"
 
     moves = ", then ".join(f"{each.signal} {each.direction} (step {each.onset:.0f})" for each in diagnosis.moves[:6])
+    is_ours = not isinstance(history, LoggedHistory)
     lines = [
         ("Onset", "" if diagnosis.onset_step is None else f"step {diagnosis.onset_step:.0f}"),
         ("Moved first", " and ".join(diagnosis.first_signals)),
         ("Moves", moves),
         ("Warning", f"at step {diagnosis.alarm.step:.0f}: {diagnosis.alarm}" if diagnosis.alarm else ""),
-        ("Mismatch", history.mismatch_metric or "not logged"),
+        ("Mismatch", "" if is_ours else history.mismatch_metric or "not logged"),
         ("Growth", shown(scores.growth, "+.3f", "mismatch", diagnosis.as_dict()["growth_unit"])),
         ("Entropy stability", shown(scores.entropy_stability, ".2f", "entropy")),
         ("Accuracy", shown(scores.accuracy, ".3f", "accuracy")),
-        ("Keys", ", ".join(f"{quantity}={key}" for quantity, key in diagnosis.keys.items())),
+        ("Keys", "" if is_ours else ", ".join(f"{quantity}={key}" for quantity, key in diagnosis.keys.items())),
         *(("Note", note) for note in history.notes),
         *(("Try", advice) for advice in diagnosis.advice()),
     ]
@@ -38,4 +40,4 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     for label, text in lines:
         if text:
             grid.add_row(Text(label, "dim"), Text(printable(text)))
-    out.print(grid)
+    print_unpadded(grid)

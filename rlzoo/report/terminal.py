@@ -28,7 +28,14 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
         table.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console().print(table)
+    print_unpadded(table)
+
+
+def print_unpadded(table: Table) -> None:
+    """Rich fills each line to the table's width, which wraps badly once it is pasted or read from a log."""
+    with (out := console()).capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip(" ") for line in captured.get().splitlines()), flush=True)
 
 
 def print_frame(title: str, table: "pd.DataFrame") -> None:

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 from support import trainer
 
+from rlzoo.analysis.advice import nearest_rung
 from rlzoo.files.dumps import write_dump
 
 RHO = torch.tensor([[1.0, 3.0, 0.25, 1.0], [0.5, 2.0, 1.0, 9.0], [8.0, 0.75, 9.0, 9.0]], dtype=torch.float64)
@@ -192,3 +193,22 @@ def test_other_mistakes_are_refused(cli):
     assert "Upgrade rlzoo" in cli.refusal("inspect", "later.safetensors")
     assert "no correction" in cli.refusal("inspect", saved(BY_HAND), "--corrections", "gspo")
     assert "depends on the advantages" in cli.refusal("inspect", saved(BY_HAND), "--corrections", "opsm")
+
+
+def test_the_nearest_rung_is_by_ratio_for_a_token_and_for_a_response():
+    levels = {"mild": {"token": 0.1, "response": 0.4}, "harsh": {"token": 0.9, "response": 3.6}}
+    rows = [("a", 1, True), ("b", 2, False), ("a control", None, True)]
+    listed = [dict(zip(("algorithm", "rank", "holds"), row, strict=True)) for row in rows]
+    board = {"axes": {"precision": {"mismatch": levels}}, "tracks": {"mild": listed[:1], "harsh": listed}}
+    # 0.29 is just under the rungs' geometric mean, and 0.29 x sqrt(100) is over that of their responses.
+    found = nearest_rung(0.29, 100, board=board)
+    assert (found["token"].rung, found["response"].rung) == ("mild", "harsh")
+    assert (found["response"].held, found["response"].failed) == (("a",), ("b",))
+    assert nearest_rung(0.31, 1, board=board)["token"].rung == "harsh"
+
+
+def test_a_dump_is_set_beside_the_published_rungs(cli):
+    assert "far milder than any rung" in cli("inspect", saved(sampled())).out
+    near = cli.json("inspect", saved(sampled(noise=1.5)))["nearest_rung"]["token"]
+    assert near["rung"] == "precision-levels5"
+    assert "grpo" in (*near["held"], *near["failed"])

@@ -103,3 +103,12 @@ def test_a_changed_run_is_never_resumed_or_overwritten(cli, tmp_path):
     (tmp_path / "mine.py").write_text((tmp_path / "mine.py").read_text().replace("outside, 0", "outside, 1"))
     assert "algorithm source" in cli.refusal(*command)
     assert outcome(tmp_path / "run") == before
+
+
+def test_a_resumed_run_takes_the_settings_that_are_outside_its_identity(cli, tmp_path):
+    command = ("train", "grpo", "--out", "run", "--steps", 1, "--set", *SMALL)
+    cli(*command)
+    record = tmp_path / "run/run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"status": "interrupted"}))
+    cli(*command, "engine.checkpoint_seconds=7")
+    assert json.loads(record.read_text())["settings"]["engine"]["checkpoint_seconds"] == 7

@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import ROOT
 
+from rlzoo.bench.studies.order import CORE
 from rlzoo.config.base import differences
 from rlzoo.config.suite import load_suite
 from rlzoo.objective.sources import installed
@@ -15,7 +16,7 @@ from rlzoo.report.settings import settings_page
 from rlzoo.report.zoo import zoo_page
 from rlzoo.runs.results import find_runs
 
-BOARD = ROOT / "leaderboard"
+BOARD, STUDIES = ROOT / "leaderboard", ROOT / "benchmark/studies"
 PAGES = [
     *ROOT.glob("*.md"),
     *(page for folder in ("docs", "benchmark", "leaderboard") for page in (ROOT / folder).rglob("*.md")),
@@ -55,10 +56,19 @@ def test_the_leaderboard_matches_its_results_and_the_algorithms(cli):
     assert cli.json("leaderboard", BOARD, "--check") == {"stale_pages": [], "changed_algorithms": []}
 
 
-def test_every_algorithm_has_its_rows():
-    tracks, suite = json.loads((BOARD / "leaderboard.json").read_text())["tracks"], load_suite("laptop")
-    for track in suite.tracks:
-        assert set(installed()) <= {row["algorithm"] for row in tracks[track] if row["seeds"] == len(suite.seeds)}
+def test_every_algorithm_is_entered_and_the_board_names_those_that_have_not_run():
+    entered = load_suite("ladder").algorithms
+    assert set(installed()) <= set(entered)
+    rows = json.loads((BOARD / "leaderboard.json").read_text())["overall"]
+    whole = {row["algorithm"] for row in rows if not (row["unranked_because"] or "").startswith("not run")}
+    assert whole >= set(CORE)
+    named = re.search(r"^Entries not run yet: (.*)\.$", (BOARD / "README.md").read_text(), re.MULTILINE)
+    assert set(named[1].split(", ") if named else ()) == set(entered) - whole
+
+
+def test_the_published_results_are_small():
+    files = [path for folder in (BOARD, STUDIES) for path in folder.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) < 25e6
 
 
 def test_the_suites_are_as_they_were_when_the_results_ran():
@@ -68,20 +78,25 @@ def test_the_suites_are_as_they_were_when_the_results_ran():
 
 
 def test_the_published_verdicts_are_what_the_results_give(cli, tmp_path):
-    cli("reproduce", "--stored", BOARD, "--out", tmp_path / "claims")
+    cli("reproduce", "--stored", STUDIES / "claims", "--out", tmp_path / "claims")
     assert (tmp_path / "claims/README.md").read_text() == (BOARD / "claims/README.md").read_text()
 
 
+@pytest.mark.parametrize("study", ["told-apart", "growth-alone", "controls", "base-rate", "dense-growth"])
+def test_a_published_finding_is_what_the_stored_runs_give(study, cli):
+    stored = ("--stored", STUDIES / study) if (STUDIES / study).is_dir() else ()
+    assert cli.json("study", study, *stored) == json.loads((BOARD / f"studies/{study}.json").read_text())
+
+
 def test_the_readmes_table_repeats_the_leaderboard():
-    rows = {
-        row["algorithm"]: row for row in json.loads((BOARD / "leaderboard.json").read_text())["tracks"]["quantized"]
-    }
-    shown = re.findall(
-        r"^\| `([a-z-]+)` \| (\d)/5 \| ([\d.]+) .*? \| ([\d.]+) .*? \| ([-+\d.]+) ",
-        (ROOT / "README.md").read_text(),
-        re.MULTILINE,
-    )
-    assert len(shown) == 9
-    for name, *figures in shown:
-        scores = [rows[name][score]["value"] for score in ("accuracy", "entropy_stability", "growth")]
-        assert list(map(float, figures)) == pytest.approx([rows[name]["collapsed"], *scores], abs=0.0051)
+    board = json.loads((BOARD / "leaderboard.json").read_text())
+    shown = re.findall(r"^\| `([a-z-]+)`[^|]* \| (\d.*) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert [name for name, _ in shown] == [name for name, _ in sorted(shown, key=lambda row: row[1], reverse=True)]
+    assert {name for name, _ in shown} >= set(CORE)
+    for name, cells in shown:
+        tables = (board["overall"], *(axis["rows"] for axis in board["axes"].values()))
+        overall, *axes = (next(row for row in rows if row["algorithm"] == name) for rows in tables)
+        wanted = ["{value:.2f} [{low:.2f}, {high:.2f}]".format(**overall["score"])]
+        for row, axis in zip(axes, board["axes"].values(), strict=True):
+            wanted.append(f"{row['score']['value']:.2f} ({[*axis['rungs'], None].index(row['breaking_point'])})")
+        assert cells.split(" | ") == wanted
