@@ -54,9 +54,9 @@ def test_every_link_and_term_leads_somewhere_inside_the_site(site):
 def test_the_front_page_answers_for_each_stress(site):
     text = words(site / "index.html")
     assert re.search(
-        r"Quantized sampler tis 0\.7\d .*? tied with dapo\. 2 hold every rung up to precision-levels5", text
+        r"Quantized sampler tis 0\.7\d .*? tied with dapo\. 2 entries hold every rung up to precision-levels5", text
     )
-    assert re.search(r"Asynchronous rollouts gspo .*? clear of every other\. 1 holds every rung up to lag-16", text)
+    assert re.search(r"Asynchronous rollouts gspo .*? clear of every other\. 1 entry holds every rung up to lag-16", text)
     assert "tell 5 of 6 pairs" in text
     assert "1 missed, 7 not yet run" in text
 
