@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -23,6 +23,7 @@ _PROBLEMS = {
     "reuse": "Reused batches",
     "rate": "High learning rate",
 }
+_CONTROLS = {"slow": "slow (GRPO at a tenth of the rate)"}
 _MOST_NAMED = 5
 
 Board = Mapping[str, Any]
@@ -70,6 +71,8 @@ class Advice:
     rung: str | None
     """The harshest rung that any entry reaches unbroken."""
     ranked: int
+    outscored: str = ""
+    """Says so if a control does better than every ranked entry."""
 
     @property
     def sentence(self) -> str:
@@ -78,7 +81,19 @@ class Advice:
         count = "1 entry holds" if len(self.holders) == 1 else f"{len(self.holders)} entries hold"
         held = f"{count} every rung up to {self.rung}" if self.rung else "None holds the mildest rung"
         place = f"scores best of {self.ranked} entries{lead}" if self.ranked > 1 else "is the only entry ranked"
-        return f"Under {self.stress}, {best} {place}. {held}."
+        return f"Under {self.stress}, {best} {place}. {held}. {self.outscored}".strip()
+
+
+def outscored(rows: Sequence[Mapping[str, Any]]) -> str:
+    """A winner that a control beats must not be shown without it."""
+    best = max((row["score"]["value"] for row in rows if row["rank"]), default=math.inf)
+    ahead = [row["algorithm"] for row in rows if row["control"] and (row["score"]["value"] or 0) > best]
+    names = listed([_CONTROLS.get(name, name) for name in ahead])
+    return (
+        (f"The controls {names} score" if ahead[1:] else f"The control {names} scores") + " higher still."
+        if ahead
+        else ""
+    )
 
 
 def advice(board: Board | None = None) -> dict[str, Advice]:
@@ -92,7 +107,9 @@ def advice(board: Board | None = None) -> dict[str, Advice]:
             holders = tuple(name for name, count in reach.items() if count == furthest > 0)
             leaders = (rows[0]["algorithm"], *rows[0]["tied_with"])
             rung = rungs[furthest - 1] if furthest else None
-            found[axis] = Advice(axis, STRESSES.get(axis, axis), leaders, holders, rung, len(rows))
+            found[axis] = Advice(
+                axis, STRESSES.get(axis, axis), leaders, holders, rung, len(rows), outscored(table["rows"])
+            )
     return found
 
 

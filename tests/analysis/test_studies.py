@@ -57,6 +57,7 @@ def test_what_the_board_shows_of_itself(setting):
     assert finding("growth-alone", setting).tables[0].rows[0] == ["precision", "3 of 6"]
     controls = finding("controls", setting)
     assert (controls.met, [row[2] for row in controls.tables[0].rows]) == (False, ["5 of 5", "1 of 5"])
+    assert controls.conclusion.endswith("leads on: precision, lag, reuse, rate.")
 
 
 @pytest.mark.parametrize(

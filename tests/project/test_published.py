@@ -91,7 +91,8 @@ def test_a_published_finding_is_what_the_stored_runs_give(study, cli):
 def test_the_readmes_table_repeats_the_leaderboard():
     board = json.loads((BOARD / "leaderboard.json").read_text())
     shown = re.findall(r"^\| `([a-z-]+)`[^|]* \| (\d.*) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert [name for name, _ in shown] == [name for name, _ in sorted(shown, key=lambda row: row[1], reverse=True)]
+    scores = [cells.split()[0] for _, cells in shown]
+    assert scores == sorted(scores, reverse=True)
     assert {name for name, _ in shown} >= set(CORE)
     for name, cells in shown:
         tables = (board["overall"], *(axis["rows"] for axis in board["axes"].values()))

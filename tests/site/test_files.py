@@ -56,13 +56,16 @@ def test_the_front_page_answers_for_each_stress(site):
     assert re.search(
         r"Quantized sampler tis 0\.7\d .*? tied with dapo\. 2 entries hold every rung up to precision-levels5", text
     )
-    assert re.search(r"Asynchronous rollouts gspo .*? clear of every other\. 1 entry holds every rung up to lag-16", text)
+    assert re.search(
+        r"Asynchronous rollouts gspo .*? clear of every other\. 1 entry holds every rung up to lag-16", text
+    )
     assert "tell 5 of 6 pairs" in text
     assert "1 missed, 7 not yet run" in text
 
 
 def test_a_control_is_labelled_and_unranked_though_it_scores_best(site):
     assert re.search(r"– noise control widened 14.3. 0\.[89]", words(site / "index.html"))  # noqa: RUF001
+    assert "The control noise scores higher still. The seeds" in words(site / "index.html")
     assert "| control | noise (" in (site / "README.md").read_text()
 
 

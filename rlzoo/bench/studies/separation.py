@@ -67,14 +67,27 @@ def _controls(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
     place = {name: 1 + sum(value > means[name].value for value in ranked) for name in ("frozen", "slow")}
     total = len(ranked) + 1
     rows = [[name, with_interval(means[name]), f"{at} of {total}"] for name, at in place.items()]
+    by_axis = [[axis, *_slow_beside_the_best(setting.published.standings(axis))] for axis in setting.published.rungs]
+    leads = [axis for axis, at, *_ in by_axis if at == "1"]
     return {
         "method": "Each control is set, alone, among the ranked entries by its overall score.",
         "conclusion": f"Of {total}, the frozen policy would come at place {place['frozen']}, and the slow learner at "
-        f"{place['slow']}. The targets are last, and outside the top third.",
+        f"{place['slow']}. The targets are last, and outside the top third."
+        + (f" The slow learner leads on: {', '.join(leads)}." if leads else ""),
         "met": place["frozen"] == total and place["slow"] > math.ceil(total / 3),
         "runs": _board_runs(setting),
-        "tables": [Table(caption="The controls", header=["Control", "Overall score", "Place"], rows=rows)],
+        "tables": [
+            Table(caption="The controls", header=["Control", "Overall score", "Place"], rows=rows),
+            Table(caption="The slow learner", header=["Axis", "Place", "Its score", "Best entry's"], rows=by_axis),
+        ],
     }
+
+
+def _slow_beside_the_best(entries: Sequence[Standing]) -> list[str]:
+    (slow,) = (mean for entry in entries if entry.label == "slow" and (mean := entry.mean()))
+    ranked = [mean for entry in entries if entry.place and (mean := entry.mean())]
+    best = max(ranked, key=lambda mean: mean.value, default=None)
+    return [str(1 + sum(mean.value > slow.value for mean in ranked)), with_interval(slow), with_interval(best)]
 
 
 STUDIES = [Study("told-apart", _pairs), Study("growth-alone", _growth), Study("controls", _controls)]
