@@ -15,4 +15,4 @@ print(results.compare("grpo", "tis"))
 
 board = rlzoo.published("ladder")
 print(board.leaderboard()[["rank", "algorithm", "score", "score_low", "score_high"]])
-print(board.scores.pivot_table("accuracy", "algorithm", "track").round(2))
+print(board.scores.pivot_table("accuracy", "algorithm", "track").round(2).to_string())

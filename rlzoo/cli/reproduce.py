@@ -29,7 +29,7 @@ class Options(SuiteOptions):
     seeds: tuple[int, ...] = ()
     """By default, the suite's."""
     stored: Path | None = None
-    """Train nothing, and judge the runs in this folder, such as leaderboard/."""
+    """Train nothing, and judge the runs in this folder, such as benchmark/studies/claims."""
     workers: int | None = None
     """Runs at a time. By default, as many as the cores hold."""
 

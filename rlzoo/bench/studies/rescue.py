@@ -107,12 +107,12 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for name, each in shares.items()
     }
     best = max(shares, key=lambda name: fmean(shares[name]))
-    told = "; ".join(f"{name}, {f'up to step {step}' if step else 'never'}" for name, step in until.items())
+    told = "; ".join(f"{name}, {step or 'none'}" for name, step in until.items())
     markers = {signal: value for signal in _SIGNALS if (value := _marker(forks, signal)) is not None}
     sign = max(markers, key=lambda signal: abs(markers[signal] - 0.5), default=None)
     return {
         "method": method,
-        "conclusion": f"The best rescue is: {best} ({fmean(shares[best]):.0%}). Each saves most forks: {told}."
+        "conclusion": f"The best rescue is: {best}. The last step from which a rescue saves most forks is: {told}."
         + (f" The best sign of a lost fork is {sign}: AUC {markers[sign]:.2f}, where 0.5 is none." if sign else ""),
         "figures": {"rung": rung, "saved": {name: _count(by_step) for name, by_step in saved.items()}},
         "tables": [
