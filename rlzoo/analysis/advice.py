@@ -78,7 +78,7 @@ class Advice:
     def sentence(self) -> str:
         best, *tied = self.leaders
         lead = f", and {listed(tied)} cannot be told from it" if tied else ", clear of every other"
-        count = "1 entry holds" if len(self.holders) == 1 else f"{len(self.holders)} entries hold"
+        count = f"Only {self.holders[0]} holds" if len(self.holders) == 1 else f"{len(self.holders)} entries hold"
         held = f"{count} every rung up to {self.rung}" if self.rung else "None holds the mildest rung"
         place = f"scores best of {self.ranked} entries{lead}" if self.ranked > 1 else "is the only entry ranked"
         return f"Under {self.stress}, {best} {place}. {held}. {self.outscored}".strip()

@@ -18,7 +18,7 @@ MILDEST_FIRST: tuple[Verdict, ...] = ("healthy", "too-short", "warning", "not-le
 
 FEWEST_POINTS, FLOOR_BAND, FLAT_WITHIN = 10, 0.1, 0.03
 _WARNING_SIGNALS = ("mismatch", "entropy", "reward", "accuracy")
-# A move may come from these stresses, and the ladder says what holds under each.
+# A first move may come from these stresses, and the ladder says what holds under each.
 _STRESSES = {("mismatch", "rose"): ("precision", "lag"), ("grad_norm", "rose"): ("rate", "reuse")}
 _TO_CHECK = {
     ("entropy", "rose"): "Entropy surged. Read the responses from the onset on, and check for an entropy bonus.",
@@ -26,7 +26,7 @@ _TO_CHECK = {
     ("length", "fell"): "Responses shrank. Check whether a length or KL penalty makes a short wrong answer pay best.",
 }
 _ADVICE_FOR = {
-    "collapsed": "Resume from a checkpoint before the onset.",
+    "collapsed": "Resume from a checkpoint before the onset, with the cause removed.",
     "not-learning": "Check that the grader accepts the format that the prompt asks for, and that the problems are "
     "easy enough for some responses in a group to be right.",
     "too-short": f"Diagnose it again once it has logged {FEWEST_POINTS} points.",
@@ -74,7 +74,7 @@ class Diagnosis:
         verdict = "warning" if verdict == "not-learning" and self.alarm else verdict
         advice = [_ADVICE_FOR.get(verdict)]
         if verdict in ("collapsed", "warning"):
-            axes, held = [axis for move in moves for axis in _STRESSES.get(move, ())], ladder.advice()
+            axes, held = next(filter(None, map(_STRESSES.get, moves)), ()), ladder.advice()
             advice += [ladder.rescue(), *(held[axis].sentence for axis in axes if axis in held)]
         advice += map(_TO_CHECK.get, moves)
         if self.history.mismatch_metric is None and self.verdict in ("collapsed", "warning"):

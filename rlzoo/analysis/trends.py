@@ -30,7 +30,9 @@ _BASES = ("recent", "opening", "extreme")
 MOVES = tuple(Move(signal, way, base) for signal, ways in _DIRECTIONS.items() for way in ways for base in _BASES)
 _OPENING_POINTS = 5
 _DOUBT = 2.0
-"""Mean jumps between points that a move must exceed. At 1.5, mere noise still warns in one long run of four."""
+"""Mean jumps between points that a move must exceed. With fewer, mere noise often warns in a long run."""
+_LEAP, _LEAP_JUMPS = math.log(3), 8
+"""A point that leaps so far, beyond the usual jumps, is passed over as stray unless the next one does too."""
 _HALF_LIVES = (1.5, 4, 12, 48)
 """In points: of the level, the extremes' source, `recent` and `opening`. They stretch in a run beyond the ladder's."""
 _LADDER_POINTS, _MOST_STRETCH = 192, 8
@@ -43,13 +45,17 @@ class _Trend:
     def __init__(self, signal: str) -> None:
         self._signal, self._count, self._floor = signal, 0, 0.0
         self._averages, self._last, self._jump = [0.0] * len(_HALF_LIVES), 0.0, 0.0
-        self._lowest, self._highest = math.inf, -math.inf
+        self._lowest, self._highest, self._held_back = math.inf, -math.inf, False
         self.sizes = [0.0] * len(_BASES) * len(_DIRECTIONS[signal])
 
     def add(self, value: float) -> None:
         if value < self._floor:
             self._lower_floor(min(value, -1.0))
         level = math.log(max(value - self._floor, _SMALLEST.get(self._signal, 1e-12)))
+        leap = abs(level - self._last) > max(_LEAP, _LEAP_JUMPS * self._jump) and self._count >= _OPENING_POINTS
+        self._held_back = leap and not self._held_back
+        if self._held_back:
+            return
         self._count += 1
         stretch = min(max(1, self._count / _LADDER_POINTS), _MOST_STRETCH)
         rates = [1 - 0.5 ** (1 / (life * stretch)) for life in _HALF_LIVES]

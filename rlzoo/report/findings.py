@@ -29,9 +29,8 @@ def finding_figure(finding: Finding) -> Figure:
             drawn.set_xticks(panel.lines[0].x, [f"{x:g}" for x in panel.lines[0].x])
             drawn.minorticks_off()
     if not finding.panels[0].points_only:
-        figure.legend(
-            *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False, fontsize=8
-        )
+        lines, labels = axes[0].get_legend_handles_labels()
+        figure.legend(lines, labels, loc="outside lower center", ncols=3 * len(axes), frameon=False, fontsize=8)
     return figure
 
 

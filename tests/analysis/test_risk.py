@@ -39,6 +39,12 @@ def test_a_signals_unit_changes_nothing(signal):
     assert large == pytest.approx(small)
 
 
+def test_one_stray_point_moves_nothing_and_two_do():
+    assert not any(sizes_after("entropy", [1.0] * 30 + [10.0]).values())
+    assert not any(sizes_after("entropy", [1.0] * 30 + [10.0, 1.0]).values())
+    assert max(sizes_after("entropy", [1.0] * 30 + [10.0, 10.0]).values()) > 0.5
+
+
 def test_a_lagging_sampler_may_settle():
     values = [0.001] * 16 + [1.0] * 20
     assert max(sizes_after("mismatch", values).values()) > 2
@@ -51,7 +57,7 @@ def test_a_warning_names_its_largest_part_and_its_record():
     lookout = Lookout(rule=rule)
     lines = [{"grad_norm": 1 if step < 40 else 3, "entropy": 1 if step < 40 else 1.2} for step in range(50)]
     (alarm,) = filter(None, (lookout.add(step, line) for step, line in enumerate(lines)))
-    assert 40 <= alarm.step <= 42
+    assert 40 <= alarm.step <= 43
     assert str(alarm) == "grad_norm rose (on held-out ladder runs, a collapse followed 8 of 10 such warnings)"
     assert rule.how_often_right("reward fell").endswith("9 of 12 warnings of any kind")
 

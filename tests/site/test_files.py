@@ -57,7 +57,7 @@ def test_the_front_page_answers_for_each_stress(site):
         r"Quantized sampler tis 0\.7\d .*? tied with dapo\. 2 entries hold every rung up to precision-levels5", text
     )
     assert re.search(
-        r"Asynchronous rollouts gspo .*? clear of every other\. 1 entry holds every rung up to lag-16", text
+        r"Asynchronous rollouts gspo .*? clear of every other\. Only gspo holds every rung up to lag-16", text
     )
     assert "tell 5 of 6 pairs" in text
     assert "1 missed, 7 not yet run" in text
