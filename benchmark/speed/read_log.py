@@ -1,4 +1,4 @@
-"""The time and memory that `rlzoo diagnose` takes on made-up logs. Its arguments are their sizes in MB."""
+"""The time and memory that `rlzoo diagnose` takes on made-up logs. Its arguments are sizes in MB, and any logs' names."""
 
 import os
 import random
@@ -28,11 +28,11 @@ def chatty_line(step: int) -> str:
     return response * 100 + f"{ {'reward': random.uniform(0.5, 0.6), 'step': step} }\n"
 
 
-def main(sizes: list[int]) -> None:
+def main(sizes: list[int], names: list[str]) -> None:
     print(cpu_name())
     random.seed(0)
     for name, line in (("verl.log", verl_line), ("table.csv", csv_line), ("responses.log", chatty_line)):
-        for size in sizes:
+        for size in sizes if name in (names or [name]) else ():
             with tempfile.TemporaryDirectory() as folder:
                 path, steps, written = Path(folder) / name, 0, 0
                 with path.open("w") as file:
@@ -48,4 +48,5 @@ def main(sizes: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(each) for each in sys.argv[1:]] or [10, 100])
+    words = sys.argv[1:]
+    main([int(each) for each in words if each.isdigit()] or [10, 100], [each for each in words if not each.isdigit()])

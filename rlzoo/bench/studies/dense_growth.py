@@ -33,6 +33,16 @@ def _curve(name: str, row: Row) -> Line:
     return Line(label=name, x=[float(block.mean()) for block in blocks], y=[round(float(y), 4) for y in levels])
 
 
+def _answer(growth: dict[str, Mean]) -> str:
+    excess, removed = growth["MoE"] - growth["dense"], growth["MoE"] - growth["MoE with R3"]
+    if not excess.is_clear:
+        return "These seeds cannot tell the two apart."
+    if excess.value < 0:
+        return "It grows faster in the dense model."
+    share, lowered = removed.value / excess.value, with_interval(removed, "+.3f")
+    return f"It grows faster in the MoE. R3 removes {share:.0%} of the difference; it lowers growth by {lowered}."
+
+
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     rungs = _rungs(setting)
     rows = {
@@ -41,15 +51,13 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for ladder in [ladder_of(runs, *changes)]
     }
     growth = {name: Mean.over([Mean.of(row.values("growth")) for row in each]) for name, each in rows.items()}
-    excess, removed = growth["MoE"] - growth["dense"], growth["MoE"] - growth["MoE with R3"]
     figures = (
         f"{with_interval(growth['MoE'], '+.3f')} in the MoE and {with_interval(growth['dense'], '+.3f')} in the twin"
     )
-    if excess.is_clear and excess.value > 0:
-        answer = f"It grows faster in the MoE. R3 removes {removed.value / excess.value:.0%} of the difference"
-    else:
-        answer = "It grows faster in the dense model" if excess.is_clear else "The two cannot be told apart"
-        answer += ", so there is no excess for replay to remove"
+    by_rung = [
+        f"On {rung} alone: {_answer({name: Mean.of(each[i].values('growth')) for name, each in rows.items()})}"
+        for i, rung in enumerate(rungs)
+    ]
     table = [
         [name, rung, *(with_interval(Mean.of(row.values(score)), form) for score, form in _COLUMNS)]
         for name, each in rows.items()
@@ -58,8 +66,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     return {
         "method": "GRPO trains the start model, the same under routing replay (R3), and its dense twin, on the two "
         "harshest rungs of precision. Under R3 the mismatch is that of the replayed pass, which training feels.",
-        "conclusion": f"Growth per 100 updates is {figures}. {answer}; it lowers growth by "
-        f"{with_interval(removed, '+.3f')}.",
+        "conclusion": " ".join([f"Growth per 100 updates is {figures}. {_answer(growth)}", *by_rung]),
         "tables": [Table(caption="GRPO", header=["Model", "Rung", "Growth", "Final mismatch", "Accuracy"], rows=table)],
         "panels": [
             Panel(
