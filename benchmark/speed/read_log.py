@@ -1,4 +1,4 @@
-"""The time and memory that `rlzoo diagnose` takes on made-up logs. Its arguments are sizes in MB, and any logs' names."""
+"""The time and memory that `rlzoo diagnose` takes on made-up logs. Arguments are sizes in MB, and logs to keep to."""
 
 import os
 import random

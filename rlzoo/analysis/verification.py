@@ -35,7 +35,8 @@ class Verification:
 
 
 def verify(title: str, stored: Row, rerun: Row) -> Verification:
-    means = [{score: row.estimate(score).value for score in _SCORES} for row in (stored, rerun)]
+    same_seeds = Row(stored.record, stored.label, {seed: stored.runs[seed] for seed in rerun.runs})
+    means = [{score: row.estimate(score).value for score in _SCORES} for row in (same_seeds, rerun)]
     pairs = [(stored.runs[seed], run) for seed, run in rerun.runs.items()]
     reasons = [reason for old, new in pairs for reason in _other_algorithm(old, new)]
     changed = [(old, new, step) for old, new in pairs if (step := _first_change(old, new))]

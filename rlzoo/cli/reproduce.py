@@ -74,8 +74,13 @@ def _stored(options: Options, needed: list[str]) -> "Board":
     if any((options.suite, options.steps, options.model, options.data, options.test, options.set, options.seeds)):
         raise UserError("With --stored nothing is trained, so a suite, its changes and --seeds have no effect.")
     boards = {board.title: board for board in read_boards([options.stored])}
-    board = boards[_track(options, list(boards))]
-    if missing := [name for name in needed if name not in [row.label for row in board.rows if row.runs]]:
+    lacking = {
+        title: [name for name in needed if name not in {row.label for row in board.rows if row.runs}]
+        for title, board in boards.items()
+    }
+    whole = [] if options.track else [title for title in boards if not lacking[title]]
+    board = boards[_track(options, whole or list(boards))]
+    if missing := lacking[board.title]:
         raise UserError(f"{options.stored} has no runs of {', '.join(missing)} on {board.title}. Run those first.")
     return board
 

@@ -48,3 +48,10 @@ def test_a_rerun_repeats_and_one_edited_figure_is_found(cli, tmp_path):
     publish([replace(run, record=elsewhere, metrics=edited)], tmp_path / "edited")
     found = verify("quantized", row_of(find_runs(tmp_path / "edited")), row_of([run]))
     assert (found.verdict, "step 6 differs" in found.reasons[0]) == ("differs", True)
+
+
+def test_a_sample_is_shown_beside_its_own_seeds(laptop_rows):
+    row = laptop_rows[0]
+    found = verify("quantized", row, row_of([row.runs[2]]))
+    assert (found.verdict, found.stored) == ("identical", found.rerun)
+    assert found.stored["accuracy"] != row.estimate("accuracy").value

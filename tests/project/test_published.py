@@ -82,6 +82,10 @@ def test_the_published_verdicts_are_what_the_results_give(cli, tmp_path):
     assert (tmp_path / "claims/README.md").read_text() == (BOARD / "claims/README.md").read_text()
 
 
+def test_stored_claims_are_judged_on_a_track_that_has_their_runs(cli):
+    assert cli.json("reproduce", "distortion", "--stored", BOARD, "--out", "claims")["about"]["track"] == "quantized"
+
+
 @pytest.mark.parametrize("study", ["told-apart", "growth-alone", "controls", "base-rate", "dense-growth"])
 def test_a_published_finding_is_what_the_stored_runs_give(study, cli):
     stored = ("--stored", STUDIES / study) if (STUDIES / study).is_dir() else ()
