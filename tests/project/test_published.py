@@ -94,7 +94,7 @@ def test_a_published_finding_is_what_the_stored_runs_give(study, cli):
 
 def test_the_readmes_table_repeats_the_leaderboard():
     board = json.loads((BOARD / "leaderboard.json").read_text())
-    shown = re.findall(r"^\| `([a-z-]+)`[^|]* \| (\d.*) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    shown = re.findall(r"^\| `([^`]+)`[^|]* \| (\d.*) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
     scores = [cells.split()[0] for _, cells in shown]
     assert scores == sorted(scores, reverse=True)
     assert {name for name, _ in shown} >= set(CORE)

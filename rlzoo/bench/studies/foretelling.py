@@ -49,7 +49,7 @@ class Case:
     def of(cls, run: StoredRun) -> "Case":
         history = run.history()
         scores, trends = score_run(history), Trends(history.warm_up)
-        end = scores.collapse and scores.collapse.step
+        end = scores.collapse.step if scores.collapse else None
         lines = [line for line in by_step(history) if end is None or line[0] < end] or [(0.0, {})]
         stalled = end is None and not scores.learnt(run.record.suite.scoring)
         return cls(run, end, stalled, [step for step, _ in lines], [trends.add(*line) for line in lines])
