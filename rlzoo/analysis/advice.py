@@ -88,12 +88,10 @@ def outscored(rows: Sequence[Mapping[str, Any]]) -> str:
     """A winner that a control beats must not be shown without it."""
     best = max((row["score"]["value"] for row in rows if row["rank"]), default=math.inf)
     ahead = [row["algorithm"] for row in rows if row["control"] and (row["score"]["value"] or 0) > best]
+    if not ahead:
+        return ""
     names = listed([_CONTROLS.get(name, name) for name in ahead])
-    return (
-        (f"The controls {names} score" if ahead[1:] else f"The control {names} scores") + " higher still."
-        if ahead
-        else ""
-    )
+    return f"The controls {names} score higher still." if ahead[1:] else f"The control {names} scores higher still."
 
 
 def advice(board: Board | None = None) -> dict[str, Advice]:

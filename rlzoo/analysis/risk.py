@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from rlzoo.analysis.advice import published_figures
+from rlzoo.analysis.early_warning import LIMITS
 from rlzoo.analysis.trends import MOVES, Move, Trends, by_step
 from rlzoo.runs.history import History
 
 STUDY = "early-warning"
 ALONE = {
     Move("mismatch", "rose", "extreme"): 10.0,
-    Move("entropy", "rose", "extreme"): 3.0,
-    Move("entropy", "fell", "extreme"): 12.0,
-    Move("length", "fell", "extreme"): 4.0,
+    Move("entropy", "rose", "extreme"): LIMITS["entropy"][0],
+    Move("entropy", "fell", "extreme"): LIMITS["entropy"][1],
+    Move("length", "fell", "extreme"): LIMITS["length"][1],
 }
 """Factors that warn whatever the other signals do. A tiny model's runs seldom go so far, so no fit could learn them."""
 _ALONE_AT = [(MOVES.index(move), math.log(factor)) for move, factor in ALONE.items()]
