@@ -6,12 +6,13 @@ from statistics import fmean
 from typing import Any
 
 from rlzoo.analysis.findings import Line, Panel, Table
+from rlzoo.analysis.ranking import Mean
 from rlzoo.analysis.scores import score_run
 from rlzoo.bench.studies.study import Batch, Setting, Study
 from rlzoo.errors import UserError
 from rlzoo.runs.stored import StoredRun
 
-ALGORITHMS, FACTORS, SEEDS = ("grpo", "dapo", "gspo", "gmpo"), (0.25, 0.5, 1, 2), (100, 101)
+ALGORITHMS, FACTORS, SEEDS = ("grpo", "dapo", "gspo", "gmpo"), (0.5, 1, 2, 4), (100, 101)
 
 
 def _calm_track(setting: Setting) -> str:
@@ -34,14 +35,18 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         ends[run.record.settings.optimiser.learning_rate][run.record.algorithm.name].append(accuracy)
     rates, used = sorted(ends), setting.suite().optimiser.learning_rate
     table = {name: [fmean(ends[rate][name]) for rate in rates] for name in ALGORITHMS}
-    table["mean"] = [fmean(column) for column in zip(*table.values(), strict=True)]
-    accuracy, best = max(zip(table["mean"], rates, strict=True))
-    edge = " That is an end of the grid, so a better one may lie beyond." if best in (rates[0], rates[-1]) else ""
+    means = {rate: Mean.over([Mean.of(ends[rate][name]) for name in ALGORITHMS]) for rate in rates}
+    table["mean"] = [mean.value for mean in means.values()]
+    best = max(rates, key=lambda rate: means[rate].value)
+    chosen = next(rate for rate in rates if not (means[best] - means[rate]).is_clear)
+    tie = f" {chosen:g} is the lowest rate that ties with it." if chosen != best else ""
+    edge = " The grid ends there, so a better one may lie beyond." if chosen in (rates[0], rates[-1]) else ""
     return {
         "method": f"The final accuracy of {', '.join(ALGORITHMS)} on `{_calm_track(setting)}`, with seeds "
-        "that the board never uses.",
-        "conclusion": f"{best:g} gives the best mean accuracy, {accuracy:.3f}.{edge} The suite uses {used:g}.",
-        "met": best == used and not edge,
+        "that the board never uses. Of rates that tie with the best, the lowest is taken.",
+        "conclusion": f"{best:g} gives the best mean accuracy, {means[best].value:.3f}.{tie}{edge} "
+        f"The suite uses {used:g}.",
+        "met": chosen == used and not edge,
         "tables": [
             Table(
                 caption="Final accuracy at each rate, as a mean over seeds",
