@@ -62,7 +62,12 @@ def run(options: Options) -> Outcome:
     if not setting.suite().axes:
         raise UserError(f"A study needs a suite with axes, such as ladder, and {options.suite} has none.")
     source = options.stored or (kept if options.publish and kept.is_dir() else None)
-    runs = find_runs(source) if source else []
+    runs, version = find_runs(source) if source else [], setting.suite().version
+    if others := {run.record.suite.version for run in runs} - {version}:
+        raise UserError(
+            f"{source} holds runs of version {min(others)} of the suite, which is now at version {version}. "
+            "Move that folder away to make them again."
+        )
     with exclusive(out):
         for batch in study.batches(setting):
             if jobs := [job for job in batch.jobs if not is_among(job, runs)]:

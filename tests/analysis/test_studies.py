@@ -9,7 +9,7 @@ from support import ROOT
 
 import rlzoo
 from rlzoo.analysis.findings import PLANNED, read_findings
-from rlzoo.bench.studies import order, pairs
+from rlzoo.bench.studies import base_rate, order, pairs
 from rlzoo.bench.studies.catalogue import STUDIES
 from rlzoo.bench.studies.study import Setting
 from rlzoo.config.suite import load_suite
@@ -88,15 +88,34 @@ def test_replay_removes_the_share_of_the_excess_growth_that_it_was_given(setting
 def test_published_pairs_are_specs_that_build_and_are_judged_by_sign(setting, monkeypatch):
     listed = pairs.published_pairs()
     assert len({rlzoo.algorithm(pair[side][0]).name for pair in listed for side in ("better", "worse")}) > 30
-    plain = [
-        pair
-        for pair in listed
-        if (pair["better"], pair["worse"]) in ((["tis", "off"], ["grpo", "off"]), (["gspo", "off"], ["grpo", "off"]))
-    ]
-    monkeypatch.setattr(pairs, "published_pairs", lambda: plain)
-    found = finding("published-pairs", setting, on_ladder("tis", 0.9), on_ladder("grpo", 0.8), on_ladder("gspo", 0.7))
-    assert "1 of 2 pairs have the published sign" in found.conclusion
+    said = [("tis", "grpo"), ("grpo:eps_high=0.28", "icepop"), ("gspo", "grpo:eps_high=0.28")]
+    mine = [listed[0] | {"better": [better, "off"], "worse": [worse, "off"]} for better, worse in said]
+    monkeypatch.setattr(pairs, "published_pairs", lambda: mine)
+    (batch,) = STUDIES["published-pairs"].batches(setting)
+    assert {job.algorithm.name for job in batch.jobs} == {"grpo:eps_high=0.28"}
+    found = finding("published-pairs", setting, on_ladder("grpo:eps_high=0.28", 0.95))
+    assert "2 of 3 pairs have the published sign" in found.conclusion
     assert "1 are clearly reversed" in found.conclusion
+
+
+@pytest.mark.parametrize(("ends", "met"), [((0.7, 0.9, 0.901, 0.8), True), ((0.7, 0.8, 0.9, 0.85), False)])
+def test_the_base_rate_is_the_lowest_that_ties_with_the_best(setting, ends, met):
+    rates = [factor * LADDER.optimiser.learning_rate for factor in base_rate.FACTORS]
+    runs = [
+        on_ladder(name, end, suite=load_suite("ladder", [f"optimiser.learning_rate={rate}"]))
+        for rate, end in zip(rates, ends, strict=True)
+        for name in base_rate.ALGORITHMS
+    ]
+    found = finding("base-rate", setting, *runs)
+    assert found.conclusion.startswith(f"{rates[2]:g} gives the best")
+    assert (f"{rates[1]:g} is the lowest rate that ties" in found.conclusion, found.met) == (met, met)
+
+
+def test_runs_of_another_version_of_the_suite_are_refused(cli, setting, tmp_path):
+    (tmp_path / "ladder.toml").write_text(f'extends = "ladder"\nversion = {LADDER.version + 1}')
+    words = ("study", "told-apart", "--suite", "ladder.toml", "--board", setting.board)
+    assert f"no results of ladder version {LADDER.version + 1}" in cli.refusal(*words)
+    assert f"holds runs of version {LADDER.version}" in cli.refusal(*words, "--stored", setting.board)
 
 
 def test_bias_orders_the_entries_as_their_formulas_do(setting):

@@ -27,7 +27,7 @@ FIT_ENTRIES = frozenset(
     ("grpo", "gspo", "icepop", "mis", "cispo", "minirl", "clip-cov", "dppo-kl", "geo-mis", "opsm", "sapo", "noise")
 )
 FIT_TRACKS = frozenset(
-    ("precision-int4", "precision-levels5", "lag-16", "reuse-8", "reuse-32", "rate-3x", "exact", "quantized", "stale")
+    ("precision-int4", "precision-levels5", "lag-16", "reuse-16", "reuse-64", "rate-3x", "exact", "quantized", "stale")
 )
 CAUGHT, FALSE_ALARMS = 0.8, 0.1
 _SHARPNESS, _PENALTY = 4.0, 0.1

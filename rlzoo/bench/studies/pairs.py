@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo.analysis.findings import Table
+from rlzoo.analysis.ladder import Ladder
 from rlzoo.analysis.ranking import Mean
 from rlzoo.bench.studies.study import Batch, Setting, Study, ladder_of, with_interval
 from rlzoo.runs.stored import StoredRun
@@ -25,20 +26,33 @@ def _changes(replay: str) -> list[str]:
     return [] if replay == "off" else [f"engine.replay={replay}"]
 
 
-def _batches(setting: Setting) -> Iterator[Batch]:
+def _scores(ladder: Ladder, axis: str) -> dict[str, Mean]:
+    return {entry.label: mean for entry in ladder.standings(axis) if (mean := entry.mean())}
+
+
+def _to_run(setting: Setting) -> dict[tuple[str, str], set[str]]:
+    """By axis and mode of replay, the specs that the board lacks."""
     specs: dict[tuple[str, str], set[str]] = defaultdict(set)
+    on_board = {axis: _scores(setting.published, axis) for axis in setting.published.rungs}
     for pair in published_pairs():
         for spec, replay in (pair[side] for side in _SIDES):
-            specs[pair["axis"], replay].add(spec)
-    for (axis, replay), listed in specs.items():
+            if replay != "off" or spec not in on_board.get(pair["axis"], ()):
+                specs[pair["axis"], replay].add(spec)
+    return specs
+
+
+def _batches(setting: Setting) -> Iterator[Batch]:
+    for (axis, replay), listed in _to_run(setting).items():
         yield setting.batch(sorted(listed), setting.suite().axes[axis], SEEDS, _changes(replay))
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
+    made = _to_run(setting)
+
     @cache
     def means(axis: str, replay: str) -> dict[str, Mean]:
-        entries = ladder_of(runs, *_changes(replay)).standings(axis)
-        return {entry.label: mean for entry in entries if (mean := entry.mean())}
+        own = _scores(ladder_of(runs, *_changes(replay)), axis) if (axis, replay) in made else {}
+        return own | (_scores(setting.published, axis) if replay == "off" else {})
 
     rows, gaps = [], []
     for pair in published_pairs():
@@ -50,8 +64,9 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     right, reversed_ = sum(gap.value > 0 for gap in gaps), sum(gap.value < 0 and gap.is_clear for gap in gaps)
     header = ["Source", "Axis", "Said to be better", "Said to be worse", "Our difference in score"]
     return {
-        "method": "Both sides of each published statement run on the axis of its cause. Sources contradict each "
-        "other, and most have one run a side, so full agreement is impossible. No setting was chosen by these pairs.",
+        "method": "Both sides of each published statement run on the axis of its cause; a side that is on the board "
+        "keeps its score there. Sources contradict each other, and most have one run a side, so full agreement is "
+        "impossible. No setting was chosen by these pairs.",
         "conclusion": f"{right} of {len(gaps)} pairs have the published sign: {right / len(gaps):.0%}, against a "
         f"target of 75%. {reversed_} are clearly reversed.",
         "met": right / len(gaps) >= TARGET,

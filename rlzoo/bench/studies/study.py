@@ -54,11 +54,11 @@ class Setting:
 
     @cached_property
     def published(self) -> Ladder:
-        name = self.suite().name
-        found = (each for each in ladders(read_boards([self.board])) if each.suite.name == name)
-        if (ladder := next((each for each in found if not each.suite.changes), None)) is None:
-            raise UserError(f"{self.board} has no results of the suite {name}, which this study needs.")
-        return ladder
+        suite = self.suite()
+        for ladder in ladders(read_boards([self.board])):
+            if (ladder.suite.name, ladder.suite.version, ladder.suite.changes) == (suite.name, suite.version, ()):
+                return ladder
+        raise UserError(f"{self.board} has no results of {suite.name} version {suite.version}, which this study needs.")
 
 
 @dataclass(frozen=True)
