@@ -7,7 +7,7 @@ INSTALL := -m pip install --quiet --constraint constraints.txt
 
 bench: .venv/ready
 	$(BIN)/rlzoo bench grpo tis gspo icepop --suite ladder --seeds 0 --out runs/short-ladder \
-		--tracks precision-int3 lag-16 reuse-16 rate-2x
+		--tracks precision-int3 lag-16 reuse-32 rate-3x
 
 test: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal

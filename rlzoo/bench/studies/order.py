@@ -15,7 +15,8 @@ from rlzoo.runs.stored import StoredRun
 
 CORE = ("grpo", "dapo", "gspo", "gmpo", "tis", "icepop", "mis", "cispo", "dppo-tv", "minirl")
 """Chosen for how widely they are used, before any of them had run on the ladder."""
-HARDER = ("model.source=start-long", "task.data=wordy-long", "rollout.max_tokens=120", "scoring.accuracy_worst=0.35")
+HARDER = ("model.source=start-long", "task.data=wordy-long", "rollout.max_tokens=120", "scoring.accuracy_worst=0.41")
+"""The last is that start model's accuracy, on 2,048 problems."""
 DENSE = ("model.source=start-dense",)
 
 
