@@ -40,7 +40,8 @@ def _answer(growth: dict[str, Mean]) -> str:
     if excess.value < 0:
         return "It grows faster in the dense model."
     share, lowered = removed.value / excess.value, with_interval(removed, "+.3f")
-    return f"It grows faster in the MoE. R3 removes {share:.0%} of the difference; it lowers growth by {lowered}."
+    doubt = "" if removed.is_clear else ", which these seeds cannot tell from nothing"
+    return f"It grows faster in the MoE. R3 removes {share:.0%} of the difference: {lowered}{doubt}."
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:

@@ -22,11 +22,12 @@ _SIGNALS = ("mismatch", "entropy", "grad_norm", "reward", "length")
 
 
 def _failing_rung(setting: Setting) -> str:
-    """GRPO's first breaking point on the board, taking the axes in order."""
+    """The first on which every run of GRPO on the board fails. Where some hold, a study may get no run to rescue."""
     grpo = next((entry for entry in setting.published.standings() if entry.label == "grpo"), None)
-    if rung := next(filter(None, map(grpo.breaking_point, grpo.rungs) if grpo else ()), None):
-        return rung
-    raise UserError(f"GRPO fails no rung in {setting.board}, so there is no run to rescue.")
+    for rung, row in grpo.rows.items() if grpo else ():
+        if not any(map(_holds, row.runs.values())):
+            return rung
+    raise UserError(f"GRPO fails no rung on every seed in {setting.board}, so there is no run to rescue.")
 
 
 def _rescues(setting: Setting, rung: str) -> dict[str, tuple[str, list[str]]]:
@@ -91,9 +92,9 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     }
     forks = [(run, run.record.parent.step) for run in runs if run.record.parent]
     method = (
-        f"GRPO runs on {rung}, its first breaking point. Each run that fails is forked at a series of steps, with each "
-        "rescue and other draws, and is saved if the fork holds the rung by the usual last step. A late fork has less "
-        "time left, which counts against it."
+        f"GRPO runs on {rung}, the first rung that it fails on every seed of the board. Each run that fails is forked "
+        "at a series of steps, with each rescue and other draws, and is saved if the fork holds the rung by the usual "
+        "last step. A late fork has less time left, which counts against it."
     )
     if not forks:
         return {"method": method, "conclusion": "No run failed on the study's seeds, so there was nothing to rescue."}
