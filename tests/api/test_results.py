@@ -34,7 +34,7 @@ def stored(tmp_path_factory):
 def test_the_frames_have_a_row_for_each_step_run_and_entry(stored):
     results = rlzoo.load_results(stored)
     assert list(results.metrics.columns[:4]) == ["algorithm", "track", "seed", "step"]
-    assert (len(results.metrics), len(results.scores)) == (2 * 3 * (9 * 192 + 3 * 96), 2 * 3 * 12)
+    assert (len(results.metrics), len(results.scores)) == (2 * 3 * (9 * 192 + 3 * 48), 2 * 3 * 12)
     board = results.leaderboard()
     assert board[["algorithm", "rank"]].to_numpy().tolist() == [["good", 1], [HOSTILE, 2]]
     assert board["score"].tolist() == pytest.approx([0.44 / 0.54, 0.14 / 0.54], abs=0.02)
