@@ -104,6 +104,10 @@ class Ladder:
         )
         return [replace(entry, place=placed.get(entry.label)) for entry in entries]
 
+    def means(self, axis: str | None = None) -> dict[str, Mean]:
+        """The score of each entry that has one, ranked or not."""
+        return {entry.label: mean for entry in self.standings(axis) if (mean := entry.mean())}
+
     def mismatch(self, track: str) -> dict[str, float | None]:
         """The median over the learners' runs, in the first half of a run. Over a response it grows as root length."""
         rows = [row for row in self.boards[track].rows if row.runs]

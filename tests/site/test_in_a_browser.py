@@ -141,5 +141,4 @@ def test_a_head_to_head_with_odd_names(visit):
 def test_tables_need_no_script(browser, site):
     page = browser.new_page(java_script_enabled=False)
     page.goto((site / "index.html").as_uri(), timeout=PATIENCE)
-    shown = names(page)
-    assert (set(shown[:2]), shown[2:5]) == ({"tis", "dapo"}, ["gspo", "grpo", "noise"])  # the first two tie
+    assert names(page)[:5] == ["dapo", "tis", "gspo", "grpo", "noise"]

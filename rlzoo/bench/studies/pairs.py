@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo.analysis.findings import Table
-from rlzoo.analysis.ladder import Ladder
 from rlzoo.analysis.ranking import Mean
 from rlzoo.bench.studies.study import Batch, Setting, Study, ladder_of, with_interval
 from rlzoo.runs.stored import StoredRun
@@ -26,14 +25,10 @@ def _changes(replay: str) -> list[str]:
     return [] if replay == "off" else [f"engine.replay={replay}"]
 
 
-def _scores(ladder: Ladder, axis: str) -> dict[str, Mean]:
-    return {entry.label: mean for entry in ladder.standings(axis) if (mean := entry.mean())}
-
-
 def _to_run(setting: Setting) -> dict[tuple[str, str], set[str]]:
     """By axis and mode of replay, the specs that the board lacks."""
     specs: dict[tuple[str, str], set[str]] = defaultdict(set)
-    on_board = {axis: _scores(setting.published, axis) for axis in setting.published.rungs}
+    on_board = {axis: setting.published.means(axis) for axis in setting.published.rungs}
     for pair in published_pairs():
         for spec, replay in (pair[side] for side in _SIDES):
             if replay != "off" or spec not in on_board.get(pair["axis"], ()):
@@ -51,8 +46,8 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
 
     @cache
     def means(axis: str, replay: str) -> dict[str, Mean]:
-        own = _scores(ladder_of(runs, *_changes(replay)), axis) if (axis, replay) in made else {}
-        return own | (_scores(setting.published, axis) if replay == "off" else {})
+        own = ladder_of(runs, *_changes(replay)).means(axis) if (axis, replay) in made else {}
+        return own | (setting.published.means(axis) if replay == "off" else {})
 
     rows, gaps = [], []
     for pair in published_pairs():

@@ -59,8 +59,7 @@ def _growth(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
 
 
 def _controls(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
-    entries = setting.published.standings()
-    means = {entry.label: mean for entry in entries if (mean := entry.mean())}
+    entries, means = setting.published.standings(), setting.published.means()
     if missing := [name for name in ("frozen", "slow") if name not in means]:
         raise UserError(f"The control {missing[0]} has not run on every rung in {setting.board}.")
     ranked = [means[entry.label].value for entry in entries if entry.place]
