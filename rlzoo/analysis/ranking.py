@@ -49,6 +49,11 @@ class Mean:
         """Whether the interval leaves out 0."""
         return abs(self.value) > self.margin + 1e-9
 
+    @property
+    def is_tie(self) -> bool:
+        """Whether there is an interval, and it holds 0. One seed shows neither a difference nor a tie."""
+        return abs(self.value) <= self.margin + 1e-9
+
     def estimate(self, limits: tuple[float, float] = (-math.inf, math.inf)) -> Estimate:
         if math.isnan(margin := self.margin):
             return Estimate(self.value)

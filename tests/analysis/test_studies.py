@@ -5,10 +5,9 @@ import json
 import numpy as np
 import pytest
 from runs_by_hand import LADDER, on_ladder
-from support import ROOT
 
 import rlzoo
-from rlzoo.analysis.findings import PLANNED, read_findings
+from rlzoo.analysis.findings import PLANNED
 from rlzoo.bench.studies import base_rate, order, pairs
 from rlzoo.bench.studies.catalogue import STUDIES
 from rlzoo.bench.studies.study import Setting
@@ -111,6 +110,23 @@ def test_the_base_rate_is_the_lowest_that_ties_with_the_best(setting, ends, met)
     assert (f"{rates[1]:g} is the lowest rate that ties" in found.conclusion, found.met) == (met, met)
 
 
+def test_one_seed_shows_no_tie(setting):
+    def first_seed(runs):
+        return [run for run in runs if run.record.settings.seed == 1]
+
+    again = [on_ladder(name, end) for name, end in ENDS.items()]
+    # GRPO's mismatch rises on the board, and not here.
+    assert "3 of the 4 tie" in finding("fresh-seeds", setting, *again).conclusion
+    assert "tie" not in finding("fresh-seeds", setting, *map(first_seed, again)).conclusion
+    rates = [factor * LADDER.optimiser.learning_rate for factor in base_rate.FACTORS]
+    runs = [
+        first_seed(on_ladder(name, end, suite=load_suite("ladder", [f"optimiser.learning_rate={rate}"])))
+        for rate, end in zip(rates, (0.6, 0.9, 0.8, 0.7), strict=True)
+        for name in base_rate.ALGORITHMS
+    ]
+    assert finding("base-rate", setting, *runs).met
+
+
 def test_runs_of_another_version_of_the_suite_are_refused(cli, setting, tmp_path):
     (tmp_path / "ladder.toml").write_text(f'extends = "ladder"\nversion = {LADDER.version + 1}')
     words = ("study", "told-apart", "--suite", "ladder.toml", "--board", setting.board)
@@ -133,12 +149,3 @@ def test_a_rescue_study_forks_each_failing_run_and_is_repeated_from_its_stored_r
     exact = [json.loads(line) for line in next(tmp_path.glob("out/exact*/*/*/metrics.jsonl")).read_text().splitlines()]
     assert [line["mismatch"] < 1e-3 for line in exact] == [False] * 3 + [True] * 3
     assert (tmp_path / "out/rescue.png").exists()
-
-
-@pytest.mark.parametrize(
-    "stored", [each for each in read_findings(ROOT / "leaderboard") if each.runs], ids=lambda each: each.name
-)
-def test_a_published_finding_is_what_its_stored_runs_give(cli, stored):
-    runs = ROOT / "benchmark/studies" / stored.name
-    again = cli.json("study", stored.name, *(("--stored", runs) if runs.exists() else ()))
-    assert again == stored.model_dump(mode="json")

@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import ROOT
 
+from rlzoo.analysis.findings import read_findings
 from rlzoo.bench.studies.order import CORE
 from rlzoo.config.base import differences
 from rlzoo.config.suite import load_suite
@@ -86,7 +87,7 @@ def test_stored_claims_are_judged_on_a_track_that_has_their_runs(cli):
     assert cli.json("reproduce", "distortion", "--stored", BOARD, "--out", "claims")["about"]["track"] == "quantized"
 
 
-@pytest.mark.parametrize("study", ["told-apart", "growth-alone", "controls", "base-rate", "dense-growth"])
+@pytest.mark.parametrize("study", [each.name for each in read_findings(BOARD) if each.runs])
 def test_a_published_finding_is_what_the_stored_runs_give(study, cli):
     stored = ("--stored", STUDIES / study) if (STUDIES / study).is_dir() else ()
     assert cli.json("study", study, *stored) == json.loads((BOARD / f"studies/{study}.json").read_text())

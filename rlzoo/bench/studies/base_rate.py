@@ -38,7 +38,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     means = {rate: Mean.over([Mean.of(ends[rate][name]) for name in ALGORITHMS]) for rate in rates}
     table["mean"] = [mean.value for mean in means.values()]
     best = max(rates, key=lambda rate: means[rate].value)
-    chosen = next(rate for rate in rates if not (means[best] - means[rate]).is_clear)
+    chosen = next(rate for rate in rates if rate == best or (means[best] - means[rate]).is_tie)
     tie = f" {chosen:g} is the lowest rate that ties with it." if chosen != best else ""
     edge = " The grid ends there, so a better one may lie beyond." if chosen in (rates[0], rates[-1]) else ""
     return {

@@ -49,8 +49,9 @@ class _Rerun:
         x, y = ([means[name].value for name in names] for means in (before, after))
         tau = float(stats.kendalltau(x, y).statistic)
         conclusion = f"Over {len(names)} entries, Kendall's tau is {tau:.2f}, against a target of {self.target}."
-        if not self._changes(setting):
-            tied = sum(not (before[name] - after[name]).is_clear for name in names)
+        gaps = [before[name] - after[name] for name in names]
+        if not self._changes(setting) and all(gap.is_tie or gap.is_clear for gap in gaps):
+            tied = sum(gap.is_tie for gap in gaps)
             conclusion += f" Entered twice, {tied} of the {len(names)} tie with themselves; 95% should."
         lines = [Line(label=name, x=[a], y=[b]) for name, a, b in zip(names, x, y, strict=True)]
         return {
