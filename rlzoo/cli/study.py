@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tyro.conf import Positional
@@ -74,7 +74,8 @@ def run(options: Options) -> Outcome:
                 require_success(run_jobs(jobs, batch.root, options.workers))
                 runs = merged(runs, [StoredRun.read(job.folder) for job in jobs])
             if options.publish:
-                publish(runs, kept)
+                # No study reads the samples of log-probs, which are most of a stored run's size.
+                publish([replace(each, tokens=()) for each in runs], kept)
         # From the runs as they are stored, so that the stored ones give the same finding.
         finding = study.finding(setting, list(map(compact, runs)))
         path = write_finding(finding, _BOARD / FOLDER if options.publish else out)
