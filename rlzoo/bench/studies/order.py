@@ -41,7 +41,9 @@ class _Rerun:
         if len(core) < 3:
             raise UserError(f"An order needs three entries, but {setting.board} ranks {len(core)} of the core set.")
         rungs = [rung for listed in setting.published.rungs.values() for rung in listed]
-        yield setting.batch(core, rungs, self.seeds, self._changes(setting))
+        # A batch is stored when it ends, so a long study that is stopped keeps the entries that it finished.
+        for name in core:
+            yield setting.batch([name], rungs, self.seeds, self._changes(setting))
 
     def conclude(self, setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         before, after = overall_means(setting.published), overall_means(ladder_of(runs, *self._changes(setting)))
