@@ -1,6 +1,7 @@
 """How far an algorithm's expected gradient is from what it should be, as mismatch and staleness rise."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -70,7 +71,7 @@ def blind_spots(algorithm: Algorithm) -> list[str]:
     return [note for note, holds in notes.items() if holds]
 
 
-def audit(algorithm: Algorithm) -> list[Point]:
+def audit(algorithm: Algorithm, sweeps: Mapping[str, Sequence[World]] = SWEEPS) -> list[Point]:
     algorithm = widened(algorithm, _LENGTH_FACTOR)
     base = _objective_alone(algorithm) if algorithm.corrections else algorithm
     ours, theirs = Estimator(algorithm), Estimator(base)
@@ -100,4 +101,4 @@ def audit(algorithm: Algorithm) -> list[Point]:
         bias = {name: _bias(found.blocks, reference) for name, reference in references.items()}
         return Point(sweep, world.mismatch, world.staleness, bias, found.variance, of_base(world).variance)
 
-    return [point(sweep, world) for sweep, worlds in SWEEPS.items() for world in worlds]
+    return [point(sweep, world) for sweep, worlds in sweeps.items() for world in worlds]

@@ -8,6 +8,7 @@ from scipy import stats
 from rlzoo.analysis.findings import Line, Panel, Table
 from rlzoo.analysis.intervals import ALPHA
 from rlzoo.bench.check.audit import audit
+from rlzoo.bench.check.toy import World
 from rlzoo.bench.studies.study import Setting, Study
 from rlzoo.errors import UserError
 from rlzoo.objective.spec import algorithm
@@ -17,7 +18,7 @@ AXIS, MISMATCH = "precision", 0.4
 
 
 def _bias(spec: str) -> float | None:
-    (point,) = (each for each in audit(algorithm(spec)) if (each.sweep, each.mismatch) == ("mismatch", MISMATCH))
+    (point,) = audit(algorithm(spec), {"mismatch": [World(MISMATCH, 0.0)]})
     return point.bias["own"].relative_norm
 
 
