@@ -1,16 +1,24 @@
 """A study's finding as files, and in the terminal."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlzoo.analysis.findings import Finding
+from rlzoo.analysis.findings import Finding, Line
 from rlzoo.files.writing import make_folder, write_text
 from rlzoo.report.plots import literal, panels, save_png
 from rlzoo.report.terminal import console, print_table
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. The markers differ too.
 COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9"), "os^Dv"
+_SIDES = (
+    ((5, 0), "left", "center"),
+    ((-5, 0), "right", "center"),
+    ((0, 5), "center", "bottom"),
+    ((0, -5), "center", "top"),
+)
 
 
 def finding_figure(finding: Finding) -> Figure:
@@ -21,7 +29,6 @@ def finding_figure(finding: Finding) -> Figure:
             colour, marker = COLOURS[index % len(COLOURS)], _MARKERS[index % len(_MARKERS)]
             if panel.points_only:
                 drawn.plot(line.x, line.y, "o", color=COLOURS[0])
-                drawn.annotate(literal(line.label), (line.x[0], line.y[0]), (4, 3), textcoords="offset points", size=7)
             else:
                 drawn.plot(line.x, line.y, color=colour, marker=marker, markersize=4, label=literal(line.label))
         if panel.log_x:
@@ -31,7 +38,27 @@ def finding_figure(finding: Finding) -> Figure:
     if not finding.panels[0].points_only:
         lines, labels = axes[0].get_legend_handles_labels()
         figure.legend(lines, labels, loc="outside lower center", ncols=3 * len(axes), frameon=False, fontsize=8)
+    figure.draw_without_rendering()
+    for panel, drawn in zip(finding.panels, axes, strict=True):
+        if panel.points_only:
+            _name_points(drawn, panel.lines)
     return figure
+
+
+def _name_points(axes: Axes, points: Sequence[Line]) -> None:
+    """Each name takes the first free side of its point. One with no room is left to the study's table."""
+    taken = [dot.get_window_extent() for dot in axes.lines]
+    for point in points:
+        for offset, across, up in _SIDES:
+            name = axes.annotate(
+                literal(point.label), (point.x[0], point.y[0]), offset, textcoords="offset points", ha=across, va=up
+            )
+            name.set(size=7, in_layout=False)
+            box = name.get_window_extent()
+            if not box.count_overlaps(taken) and axes.bbox.containsx(box.x0) and axes.bbox.containsx(box.x1):
+                taken.append(box)
+                break
+            name.remove()
 
 
 def write_finding(finding: Finding, folder: Path) -> Path:
