@@ -92,9 +92,13 @@ def test_published_pairs_are_specs_that_build_and_are_judged_by_sign(setting, mo
     monkeypatch.setattr(pairs, "published_pairs", lambda: mine)
     (batch,) = STUDIES["published-pairs"].batches(setting)
     assert {job.algorithm.name for job in batch.jobs} == {"grpo:eps_high=0.28"}
-    found = finding("published-pairs", setting, on_ladder("grpo:eps_high=0.28", 0.95))
+    # On the mildest rung alone, it lies between IcePop and GSPO, as both statements say.
+    mild = [run for run in on_ladder("grpo:eps_high=0.28", 0.75) if run.record.track == "precision-int4"]
+    rest = [run for run in on_ladder("grpo:eps_high=0.28", 0.95) if run.record.track != "precision-int4"]
+    found = finding("published-pairs", setting, mild, rest)
     assert "2 of 3 pairs have the published sign" in found.conclusion
     assert "1 are clearly reversed" in found.conclusion
+    assert found.tables[1].rows == [["precision", "2 of 3", "3 of 3", "2 of 3"]]
 
 
 @pytest.mark.parametrize(("ends", "met"), [((0.7, 0.9, 0.901, 0.8), True), ((0.7, 0.8, 0.9, 0.85), False)])

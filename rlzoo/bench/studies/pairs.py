@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo.analysis.findings import Table
+from rlzoo.analysis.ladder import Standing
 from rlzoo.analysis.ranking import Mean
 from rlzoo.bench.studies.study import Batch, Setting, Study, ladder_of, with_interval
 from rlzoo.runs.stored import StoredRun
@@ -41,18 +42,38 @@ def _batches(setting: Setting) -> Iterator[Batch]:
         yield setting.batch(sorted(listed), setting.suite().axes[axis], SEEDS, _changes(replay))
 
 
+def _scores(entry: Standing) -> list[Mean]:
+    """On its axis, and then on each rung."""
+    (rungs,) = entry.rungs.values()
+    on_rungs = [Mean.of(entry.rows[rung].values("score")) for rung in rungs]
+    return [Mean.over(on_rungs), *on_rungs]
+
+
+def _agreement(signs: dict[str, list[list[bool]]]) -> Table:
+    """Shows whether the disagreement lies with one stress, or with its strength."""
+    rows = []
+    for axis, pairs in signs.items():
+        whole, *by_rung = (f"{sum(column)} of {len(pairs)}" for column in zip(*pairs, strict=True))
+        rows.append([axis, whole, by_rung[0], by_rung[-1]])
+    header = ["Axis", "On the axis", "On its mildest rung", "On its harshest"]
+    return Table(caption="Pairs with the published sign", header=header, rows=rows)
+
+
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     made = _to_run(setting)
 
     @cache
-    def means(axis: str, replay: str) -> dict[str, Mean]:
-        own = ladder_of(runs, *_changes(replay)).means(axis) if (axis, replay) in made else {}
-        return own | (setting.published.means(axis) if replay == "off" else {})
+    def entries(axis: str, replay: str) -> dict[str, Standing]:
+        ladders = [ladder_of(runs, *_changes(replay))] if (axis, replay) in made else []
+        ladders += [setting.published] if replay == "off" else []
+        return {entry.label: entry for ladder in ladders for entry in ladder.standings(axis) if entry.mean()}
 
     rows, gaps = [], []
+    signs: dict[str, list[list[bool]]] = defaultdict(list)
     for pair in published_pairs():
-        better, worse = (means(pair["axis"], pair[side][1])[pair[side][0]] for side in _SIDES)
-        gaps.append(better - worse)
+        better, worse = (_scores(entries(pair["axis"], pair[side][1])[pair[side][0]]) for side in _SIDES)
+        gaps.append(better[0] - worse[0])
+        signs[pair["axis"]].append([a.value > b.value for a, b in zip(better, worse, strict=True)])
         names = (" with ".join(pair[side]).removesuffix(" with off") for side in _SIDES)
         source = pair["source"] + " (second-hand)" * pair["second_hand"]
         rows.append([source, pair["axis"], *names, with_interval(gaps[-1], "+.2f")])
@@ -65,7 +86,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         "conclusion": f"{right} of {len(gaps)} pairs have the published sign: {right / len(gaps):.0%}, against a "
         f"target of 75%. {reversed_} are clearly reversed.",
         "met": right / len(gaps) >= TARGET,
-        "tables": [Table(caption="Each statement", header=header, rows=rows)],
+        "tables": [Table(caption="Each statement", header=header, rows=rows), _agreement(signs)],
     }
 
 
