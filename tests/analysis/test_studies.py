@@ -73,9 +73,12 @@ def test_one_swap_among_four_gives_a_tau_of_two_thirds(setting, name, changes):
     found = finding(name, setting, *(on_ladder(each, end, suite=suite) for each, end in swapped.items()))
     assert "tau is 0.67" in found.conclusion
     assert found.met == (name in ("dense-twin", "harder-task"))
-    (batch,) = STUDIES[name].batches(setting)
-    assert {job.suite.record().changes for job in batch.jobs} == {tuple(changes)}
-    assert not {job.seed for job in batch.jobs} & set(LADDER.seeds)
+    batches = list(STUDIES[name].batches(setting))
+    entries = [sorted({job.algorithm.name for job in batch.jobs}) for batch in batches]
+    assert sorted(entries) == [[each] for each in sorted(ENDS)]
+    jobs = [job for batch in batches for job in batch.jobs]
+    assert {job.suite.record().changes for job in jobs} == {tuple(changes)}
+    assert not {job.seed for job in jobs} & set(LADDER.seeds)
 
 
 def test_replay_removes_the_share_of_the_excess_growth_that_it_was_given(setting):
