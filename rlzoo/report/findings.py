@@ -38,9 +38,9 @@ def finding_figure(finding: Finding) -> Figure:
     if not finding.panels[0].points_only:
         lines, labels = axes[0].get_legend_handles_labels()
         figure.legend(lines, labels, loc="outside lower center", ncols=3 * len(axes), frameon=False, fontsize=8)
-    figure.draw_without_rendering()
     for panel, drawn in zip(finding.panels, axes, strict=True):
         if panel.points_only:
+            figure.draw_without_rendering()
             _name_points(drawn, panel.lines)
     return figure
 
