@@ -81,6 +81,13 @@ def test_one_swap_among_four_gives_a_tau_of_two_thirds(setting, name, changes):
     assert not {job.seed for job in jobs} & set(LADDER.seeds)
 
 
+def test_an_order_says_how_many_seeds_it_rests_on(setting):
+    entries = [on_ladder(name, end) for name, end in ENDS.items()]
+    assert finding("fresh-seeds", setting, *entries).method.endswith(f"Each has {len(LADDER.seeds)} seeds.")
+    alone = [[run for run in runs if run.record.settings.seed == 1] for runs in entries]
+    assert "one seed, so there is no interval" in finding("fresh-seeds", setting, *alone).method
+
+
 def test_replay_removes_the_share_of_the_excess_growth_that_it_was_given(setting):
     models = {(): np.exp(4), ("engine.replay=r3",): np.exp(3), order.DENSE: np.exp(2)}
     runs = [on_ladder("grpo", 0.8, rise=rise, suite=load_suite("ladder", changes)) for changes, rise in models.items()]

@@ -56,8 +56,11 @@ class _Rerun:
             tied = sum(gap.is_tie for gap in gaps)
             conclusion += f" Entered twice, {tied} of the {len(names)} tie with themselves; 95% should."
         lines = [Line(label=name, x=[a], y=[b]) for name, a, b in zip(names, x, y, strict=True)]
+        seeds = len({run.record.settings.seed for run in runs})
+        each = "one seed, so there is no interval" if seeds == 1 else f"{seeds} seeds"
         return {
-            "method": f"The core entries run on every rung {self.words}. Their order is set against the board's.",
+            "method": f"The core entries run on every rung {self.words}, and their order is set against the board's. "
+            f"Each has {each}.",
             "conclusion": conclusion,
             "met": tau >= self.target,
             "tables": [
