@@ -47,6 +47,10 @@ def finding(name, setting, *entries):
     return STUDIES[name].finding(setting, [run for runs in entries for run in runs])
 
 
+def first_seed(runs):
+    return [run for run in runs if run.record.settings.seed == 1]
+
+
 def test_every_study_is_listed():
     assert STUDIES.keys() == PLANNED.keys()
 
@@ -84,7 +88,7 @@ def test_one_swap_among_four_gives_a_tau_of_two_thirds(setting, name, changes):
 def test_an_order_says_how_many_seeds_it_rests_on(setting):
     entries = [on_ladder(name, end) for name, end in ENDS.items()]
     assert finding("fresh-seeds", setting, *entries).method.endswith(f"Each has {len(LADDER.seeds)} seeds.")
-    alone = [[run for run in runs if run.record.settings.seed == 1] for runs in entries]
+    alone = map(first_seed, entries)
     assert "one seed, so there is no interval" in finding("fresh-seeds", setting, *alone).method
 
 
@@ -125,9 +129,6 @@ def test_the_base_rate_is_the_lowest_that_ties_with_the_best(setting, ends, met)
 
 
 def test_one_seed_shows_no_tie(setting):
-    def first_seed(runs):
-        return [run for run in runs if run.record.settings.seed == 1]
-
     again = [on_ladder(name, end) for name, end in ENDS.items()]
     # GRPO's mismatch rises on the board, and not here.
     assert "3 of the 4 tie" in finding("fresh-seeds", setting, *again).conclusion
