@@ -36,7 +36,7 @@ class Options(CommonOptions):
 
 
 def run(options: Options) -> Outcome:
-    from rlzoo.studies.catalogue import STUDIES, is_among, merged
+    from rlzoo.studies.catalogue import STUDIES
     from rlzoo.studies.findings import FOLDER
 
     if not options.name:
@@ -50,16 +50,17 @@ def run(options: Options) -> Outcome:
     require_at_least(1, workers=options.workers)
     require_at_least(0, seeds=min(options.seeds, default=0))
     require_distinct(seeds=options.seeds)
-    from rlzoo.api.running import require_success, run_jobs
+    from rlzoo.api.running import require_success, run_batches
     from rlzoo.files.writing import exclusive
     from rlzoo.report.figures.findings import write_finding
     from rlzoo.report.terminal.findings import print_finding
     from rlzoo.runs.results import compact, find_runs, publish
     from rlzoo.runs.stored import StoredRun
     from rlzoo.scoring.advice import published_folder
-    from rlzoo.studies.study import Setting
+    from rlzoo.studies.study import Setting, is_among, merged
 
-    out, kept = options.out or Path("runs/studies", options.name), _STORED / options.name
+    folder = study.shares or study.name
+    out, kept = options.out or Path("runs/studies", folder), _STORED / folder
     setting = Setting(out, options.board or published_folder() / "results", suite, options.seeds)
     if not setting.suite().axes:
         raise UserError(f"A study needs a suite with axes, such as ladder, and {suite} has none.")
@@ -71,9 +72,9 @@ def run(options: Options) -> Outcome:
             "Move that folder away to make them again."
         )
     with exclusive(out):
-        for batch in study.batches(setting):
+        for batch in study.batches(replace(setting, stored=runs)):
             if jobs := [job for job in batch.jobs if not is_among(job, runs)]:
-                require_success(run_jobs(jobs, batch.root, options.workers))
+                require_success(run_batches(batch.by_conditions(jobs), options.workers))
                 runs = merged(runs, [StoredRun.read(job.folder) for job in jobs])
             if options.publish:
                 # No study reads the samples of log-probs, which are most of a stored run's size.

@@ -170,6 +170,8 @@ class Track(Settings):
     """Gaussian noise on the projection weights, drawn at each sync, as a share of each row's root mean square."""
     weight_offset: float = Field(default=0.0, ge=0)
     """The same noise, but drawn once from the seed and kept for the whole run: an error that lasts."""
+    offset_seed: int | None = Field(default=None, ge=0)
+    """The seed of that draw, in place of the run's. With it, a fork on another seed keeps its parent's error."""
     rounded: Annotated[str, AfterValidator(_weight_format)] = "exact"
     """A lasting error of another shape: what rounding the start weights to this format would add to them."""
 

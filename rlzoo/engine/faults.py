@@ -64,7 +64,8 @@ class WeightOffset(Fault):
         if spared or not self.track.weight_offset:
             return weight
         if (noise := self.kept.get(name)) is None:
-            noise = _normal(weight, self.seed, "weight offset", name)
+            seed = self.seed if self.track.offset_seed is None else self.track.offset_seed
+            noise = _normal(weight, seed, "weight offset", name)
             # A large model draws it again at each sync, which spares it another copy of its weights.
             if sum(map(Tensor.numel, (noise, *self.kept.values()))) <= _MOST_KEPT:
                 self.kept[name] = noise

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlzoo.runs.history import History
+from rlzoo.runs.history import Series
 from rlzoo.runs.stored import StoredRun
 from rlzoo.scoring.leaderboard import Row
-from rlzoo.scoring.scores import HELD_SHARE
+from rlzoo.scoring.scores import HELD_SHARE, score_run
 from rlzoo.scoring.standard import COLLAPSED_RISE, KEPT_GAIN, StandardScores, windows
 from rlzoo.studies.findings import Line, Panel, Table
 from rlzoo.studies.study import Batch, Setting, Study, ladder_of
@@ -28,14 +28,26 @@ class _Course(NamedTuple):
         return self.learnt and (self.rise or 0) >= COLLAPSED_RISE and self.fell_at is not None
 
 
-def _course(row: Row, history: History, scores: StandardScores) -> _Course:
-    """A fall counts even if the run later recovers."""
-    references, tested = row.record.suite.scoring, history["accuracy"].between(0)
-    gains = np.array([scores.gain_at(value, references) for value in tested.values])
-    best_so_far = np.maximum.accumulate(windows(gains).mean(1))[:-1]
-    later = zip(tested.steps[3:], gains[3:], best_so_far, strict=True)
-    fell_at = next((step for step, gain, best in later if best >= HELD_SHARE and gain <= KEPT_GAIN * best), None)
-    return _Course(scores.best_gain(references) >= HELD_SHARE, scores.k3_rise, fell_at, scores.holds(references))
+def gains(run: StoredRun) -> Series:
+    """At each evaluation after the start."""
+    scores, tested = score_run(history := run.history()), history["accuracy"].between(0)
+    return Series.of(tested.steps, [scores.gain_at(value, run.record.suite.scoring) for value in tested.values])
+
+
+def first_fall(run: StoredRun, after: float = 0) -> float | None:
+    """The evaluation that finds a quarter of the best gain lost. A fall counts even if the run later recovers."""
+    if not len(gained := gains(run)):
+        return None
+    best_so_far = np.maximum.accumulate(windows(gained.values).mean(1))[:-1]
+    later = zip(gained.steps[3:], gained.values[3:], best_so_far, strict=True)
+    falls = (float(step) for step, gain, best in later if best >= HELD_SHARE and gain <= KEPT_GAIN * best)
+    return next((step for step in falls if step > after), None)
+
+
+def _course(run: StoredRun, scores: StandardScores) -> _Course:
+    references = run.record.suite.scoring
+    learnt = scores.best_gain(references) >= HELD_SHARE
+    return _Course(learnt, scores.k3_rise, first_fall(run), scores.holds(references))
 
 
 def _counts(courses: list[_Course]) -> list[str]:
@@ -52,7 +64,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     boards = ladder_of(runs).boards
     rows = {track: boards[track].rows[0] for track in (CONDITION, *CONTROLS)}
     courses = {
-        track: [_course(row, *each) for each in zip(row.histories, row.scores, strict=True)]  # type: ignore[arg-type]
+        track: [_course(row.runs[seed], each) for seed, each in zip(sorted(row.runs), row.scores, strict=True)]  # type: ignore[arg-type]
         for track, row in rows.items()
     }
     falls = {track: sum(each.fell_at is not None for each in own) for track, own in courses.items()}

@@ -11,6 +11,7 @@ from rlzoo.config.suite import Suite, load_suite
 from rlzoo.errors import UserError
 from rlzoo.files.text import file_name
 from rlzoo.runs.job import Job
+from rlzoo.runs.record import Record
 from rlzoo.runs.stored import StoredRun
 from rlzoo.scoring.intervals import Mean
 from rlzoo.scoring.ladder import Ladder, ladders
@@ -24,6 +25,11 @@ class Batch:
 
     root: Path
     jobs: list[Job]
+    apart: bool = False
+    """Each run has conditions of its own instead, as forks from different steps do."""
+
+    def by_conditions(self, jobs: list[Job]) -> list[tuple[Path, list[Job]]]:
+        return [(job.folder, [job]) for job in jobs] if self.apart else [(self.root, jobs)]
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Setting:
     source: str = "ladder"
     seeds: tuple[int, ...] = ()
     """In place of the study's own."""
+    stored: Sequence[StoredRun] = ()
+    """The study's runs that were made earlier."""
 
     def suite(self, *changes: str) -> Suite:
         return load_suite(self.source, changes)
@@ -74,10 +82,31 @@ class Study:
     """The one that it runs on, unless told otherwise."""
     retired: bool = False
     """A test of `standard` has replaced it. Its command still works, but it has no page."""
+    shares: str | None = None
+    """The study whose runs it reads too, and beside which they are kept."""
 
     def finding(self, setting: Setting, runs: list[StoredRun]) -> Finding:
         found = {"runs": len(runs), **self.conclude(setting, runs)}
         return Finding(name=self.name, kind=self.kind, suite=setting.suite().name, question=self.question, **found)
+
+
+def _key(record: Record) -> tuple[object, ...]:
+    step = record.parent and record.parent.step
+    return record.algorithm.name, record.track, record.settings.seed, frozenset(record.suite.changes), step
+
+
+def same_run(job: Job, runs: Sequence[StoredRun]) -> StoredRun | None:
+    key = (job.algorithm.name, job.track, job.seed, frozenset(job.suite.record().changes), job.fork and job.fork.step)
+    return next((run for run in runs if _key(run.record) == key), None)
+
+
+def is_among(job: Job, runs: Sequence[StoredRun]) -> bool:
+    """A run whose checkpoints a later batch needs is always made again."""
+    return not job.keep_every and same_run(job, runs) is not None
+
+
+def merged(stored: Sequence[StoredRun], new: Sequence[StoredRun]) -> list[StoredRun]:
+    return list({_key(run.record): run for run in (*stored, *new) if run.is_complete}.values())
 
 
 def ladder_of(runs: Sequence[StoredRun], *changes: str) -> Ladder:

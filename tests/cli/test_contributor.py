@@ -56,7 +56,8 @@ def test_a_file_that_exits_as_it_loads_is_named(cli, tmp_path):
 
 def test_the_list_shows_rate_rules_and_labels_controls(cli):
     listed = {each["name"]: each for each in cli.json("list")["algorithms"]}
-    assert {name for name, each in listed.items() if each["control"]} == {"distortion", "noise", "frozen", "slow"}
+    controls = {name for name, each in listed.items() if each["control"]}
+    assert controls == {"distortion", "noise", "runaway-mask", "frozen", "slow"}
     assert listed["surge-decay"]["kind"] == "rate rule, on grpo"
     assert "doing nothing. (Control: rate rule, on grpo.)" in cli("list", "--markdown").out
 

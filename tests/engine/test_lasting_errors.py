@@ -29,6 +29,14 @@ def test_the_offset_has_its_size_and_is_the_same_draw_at_every_step():
     assert abs(float((draw(2, weights(0), 0) * first).mean())) < 0.03
 
 
+def test_a_run_can_have_another_seeds_offset():
+    def sent(seed, **own):
+        return SamplerWeights(Track(weight_offset=0.1, **own), seed).distorted(NAME, weights(0), 0)
+
+    assert torch.equal(sent(7, offset_seed=0), sent(0))
+    assert not torch.equal(sent(7), sent(0))
+
+
 def test_the_rounding_error_of_the_start_weights_stays_as_they_move():
     faults, start, later = SamplerWeights(Track(rounded="int4"), 0), weights(0), weights(1)
     step = start.abs().amax(1, keepdim=True) / 7

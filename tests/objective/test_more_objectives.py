@@ -35,6 +35,7 @@ FORMULAS = {
     "pg:eps_low=0.2,eps_high=0.2,dual_clip=1.5": literal.pg_with_bounds,
     "pg+tis:is_high=none": partial(literal.pg, weight=lambda _, t: t.p / t.q),
     "pg+distortion": partial(literal.pg, weight=lambda _, t: 2 if t.old < 0.1 else 1),
+    "runaway-mask": partial(literal.weighted_grpo, weight=lambda each, t: each.A >= 0 or t.rho >= 0.5),
     "tis:is_high=none": partial(literal.weighted_grpo, weight=lambda _, t: t.rho),
     "reinforce-pp": literal.reinforce_pp,
     "reinforce-pp:baseline=false": partial(literal.reinforce_pp, field="reward"),

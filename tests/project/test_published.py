@@ -16,6 +16,7 @@ from rlzoo.objective.sources import installed
 from rlzoo.report.settings import settings_page
 from rlzoo.report.zoo import zoo_page
 from rlzoo.runs.results import compact, find_runs, to_four_digits
+from rlzoo.studies import catalogue
 from rlzoo.studies.findings import read_findings
 
 BOARD, STUDIES = ROOT / "leaderboard", ROOT / "benchmark/studies"
@@ -108,7 +109,8 @@ def test_stored_claims_are_judged_on_a_track_that_has_their_runs(cli):
 
 @pytest.mark.parametrize("study", [each.name for each in read_findings(BOARD) if each.runs])
 def test_a_published_finding_is_what_the_stored_runs_give(study, cli):
-    stored = ("--stored", STUDIES / study) if (STUDIES / study).is_dir() else ()
+    kept = STUDIES / (catalogue.STUDIES[study].shares or study)
+    stored = ("--stored", kept) if kept.is_dir() else ()
     published = next(each for each in read_findings(BOARD) if each.name == study).model_dump(mode="json")
     assert_alike(cli.json("study", study, *stored), published)
 

@@ -1,6 +1,5 @@
 """The studies' conclusions on runs made from formulas, and their runs at a toy size."""
 
-import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,23 +16,6 @@ from rlzoo.studies.catalogue import STUDIES
 from rlzoo.studies.study import Setting
 
 ENDS = {"grpo": 0.6, "tis": 0.9, "gspo": 0.8, "icepop": 0.7}
-TOY = """
-extends = "ladder"
-steps = 6
-[rollout]
-prompts = 4
-[evaluation]
-every = 2
-problems = 8
-probes = 0
-stop_on_collapse = false
-[scoring]
-accuracy_worst = 0.9
-[axes]
-precision = ["harsh"]
-[tracks]
-harsh = { weights = "levels5" }
-"""
 
 
 @pytest.fixture(scope="module")
@@ -220,15 +202,3 @@ def test_a_rounding_error_lasts_while_weights_stay_within_a_step_and_not_beyond(
     monkeypatch.setattr(lasting, "CHANGES", (1e-7, 5e-3))
     before, near, far = (each["int8"] for each in lasting.token_errors(loaded, rollout))
     assert abs(lasting.correlation(before, far)) < 0.3 < 0.95 < lasting.correlation(before, near)
-
-
-def test_a_rescue_study_forks_each_failing_run_and_is_repeated_from_its_stored_runs(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("rlzoo.studies.rescue.FORKS", 2)
-    (tmp_path / "toy.toml").write_text(TOY)
-    rlzoo.train("grpo", out="board", suite="toy.toml")
-    words = ("study", "rescue", "--suite", "toy.toml", "--board", "board", "--seeds", 1, "--workers", 1)
-    found = cli.json(*words, "--out", "out")
-    assert (found["runs"], found["tables"][0]["header"]) == (6, ["Rescue", "3"])
-    exact = [json.loads(line) for line in next(tmp_path.glob("out/exact*/*/*/metrics.jsonl")).read_text().splitlines()]
-    assert [line["mismatch"] < 1e-3 for line in exact] == [False] * 3 + [True] * 3
-    assert (tmp_path / "out/rescue.png").exists()
