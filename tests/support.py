@@ -1,6 +1,8 @@
 """Small runs and models for the tests."""
 
 import json
+import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,3 +77,13 @@ class Command:
 
     def refusal(self, *words):
         return self(*words, status=2).err
+
+
+def commands(language, text):
+    for line in text.replace("\\\n", " ").splitlines() if language in ("sh", "bash", "console", "") else ():
+        if re.match(r"(\$ )?rlzoo [a-z]", line):
+            yield from (each.strip() for each in line.removeprefix("$ ").split(" && "))
+
+
+def words_of(command):
+    return shlex.split(re.split(r" [>|&]", command)[0], comments=True)[1:]

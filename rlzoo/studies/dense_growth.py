@@ -51,6 +51,12 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for name, changes in MODELS.items()
         for ladder in [ladder_of(runs, *changes)]
     }
+    method = (
+        "GRPO trains the start model, the same under routing replay (R3), and its dense twin, on the two "
+        "harshest rungs of precision. Under R3 the mismatch is that of the replayed pass, which training feels."
+    )
+    if not all(row.by_seed("growth") for each in rows.values() for row in each):
+        return {"method": method, "conclusion": "Some of these runs are too short, or too exact, to have a growth."}
     growth = {name: Mean.over([Mean.of(row.by_seed("growth"), name) for row in each]) for name, each in rows.items()}
     figures = (
         f"{with_interval(growth['MoE'], '+.3f')} in the MoE and {with_interval(growth['dense'], '+.3f')} in the twin"
@@ -65,8 +71,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for rung, row in zip(rungs, each, strict=True)
     ]
     return {
-        "method": "GRPO trains the start model, the same under routing replay (R3), and its dense twin, on the two "
-        "harshest rungs of precision. Under R3 the mismatch is that of the replayed pass, which training feels.",
+        "method": method,
         "conclusion": " ".join([f"Growth per 100 updates is {figures}. {_answer(growth)}", *by_rung]),
         "tables": [Table(caption="GRPO", header=["Model", "Rung", "Growth", "Final mismatch", "Accuracy"], rows=table)],
         "panels": [

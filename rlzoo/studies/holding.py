@@ -16,12 +16,12 @@ TRACK, SEEDS, LEADERS, TARGET = "engine", (1, 2, 3), 3, 0.8
 
 
 def _entries(setting: Setting) -> dict[str, Row]:
-    """The mission's seven, and the best three others: overall where they are ranked, and otherwise on `engine`."""
+    """The mission's seven, and up to three others, the best: overall where they are ranked, and otherwise on `engine`."""
     standings = [entry for entry in setting.published.standings() if TRACK in entry.rows and not entry.control]
     rows = {entry.label: entry.rows[TRACK] for entry in standings}
     others = [label for label in rows if label not in MISSION][:LEADERS]
-    if not set(MISSION) <= rows.keys() or len(others) < LEADERS:
-        raise UserError(f"This needs {', '.join(MISSION)} and {LEADERS} more entries on {TRACK} in {setting.board}.")
+    if missing := [label for label in MISSION if label not in rows]:
+        raise UserError(f"This needs {', '.join(missing)} on {TRACK} in {setting.board}.")
     return {label: rows[label] for label in (*MISSION, *others)}
 
 
@@ -41,8 +41,8 @@ class _Variant:
         same = len(pairs) - len(changed)
         rows = [[label, *(f"{sum(row.held)} of {len(row.held)}" for row in both)] for label, both in pairs.items()]
         return {
-            "method": f"The seven entries of the mission and the best three others run {TRACK} again, {self.words}. "
-            "An entry holds if most of its seeds do.",
+            "method": f"The seven entries of the mission and the board's best others, up to three, run {TRACK} again, "
+            f"{self.words}. An entry holds if most of its seeds do.",
             "conclusion": f"{same} of {len(pairs)} entries hold or fail as on the board, against a target of "
             f"{TARGET * len(pairs):.0f}." + (f" These do not: {', '.join(changed)}." if changed else ""),
             "met": same >= TARGET * len(pairs),

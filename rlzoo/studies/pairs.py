@@ -73,7 +73,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     @cache
     def entries(axis: str, replay: str) -> dict[str, Standing]:
         ladders = [ladder_of(runs, *_changes(replay))] if (axis, replay) in made else []
-        ladders += [setting.published] if replay == "off" else []
+        ladders += [setting.published] if replay == "off" and axis in setting.published.rungs else []
         return {entry.label: entry for ladder in ladders for entry in ladder.standings(axis) if entry.mean()}
 
     rows, gaps = [], []

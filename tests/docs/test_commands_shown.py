@@ -1,18 +1,14 @@
 """Every rlzoo command that the docs show runs, in its page's order and at a small size, or at least parses."""
 
-import html
 import re
-import shlex
 from importlib import import_module
 
 import pytest
 import tyro
-from support import ROOT
+from support import ROOT, commands, words_of
 
 from rlzoo.api.choices import SuiteChoices
 from rlzoo.cli.main import COMMANDS, _gathered, main
-from rlzoo.studies.catalogue import STUDIES
-from rlzoo.tasks.problem_rows import is_file
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALLER = ["rollout.prompts=2", "evaluation.problems=4", "evaluation.probes=0", "seeds=1", "algorithms=grpo"]
@@ -30,16 +26,6 @@ def blocks(page):
     for before, language, text in re.findall(r"((?:.+\n)*)\n?```(\w*)\n((?s:.*?))```", page.read_text()):
         named = re.search(r"(?:[Tt]his|is) `([\w-]+\.(?:py|csv|jsonl|toml))`", before)
         yield language, text, named and named[1]
-
-
-def commands(language, text):
-    for line in text.replace("\\\n", " ").splitlines() if language in ("sh", "bash", "console", "") else ():
-        if re.match(r"(\$ )?rlzoo [a-z]", line):
-            yield from (each.strip() for each in line.removeprefix("$ ").split(" && "))
-
-
-def words_of(command):
-    return shlex.split(re.split(r" [>|&]", command)[0], comments=True)[1:]
 
 
 def shown(page):
@@ -88,26 +74,3 @@ def test_a_pages_commands_run(page, chosen, tmp_path, small):
             (tmp_path / name).write_text(text)
     for command in chosen:
         assert main(words_of(command)) == 0, command
-
-
-def printed_by_the_site():
-    for page in sorted((ROOT / "leaderboard").rglob("*.html")):
-        for block in re.findall(r'<pre class="command"><code>(.*?)</code>', page.read_text(), re.DOTALL):
-            yield from ((page.stem, command) for command in commands("sh", html.unescape(block)))
-
-
-def test_the_sites_commands_run(tmp_path, small):
-    """Training is costly, so one entry's page trains, and the others' runs are planned."""
-    (tmp_path / "train.log").symlink_to(ROOT / "tests/logs/cases/slime_collapse.log")
-    printed = list(printed_by_the_site())
-    assert {page for page, _ in printed} >= {"index", "use", "aime24", "tests", "algorithm-tis"}
-    for page, command in printed:
-        options = parsed(*(words := words_of(command)))
-        if words[0] == "study":
-            assert options.name in STUDIES
-        elif words[0] == "eval":
-            assert not is_file(options.data), "a reader has no such file"
-        elif page == "aime24" or (page.startswith("algorithm-") and page != "algorithm-tis"):
-            assert main([*words, "--dry-run"]) == 0, command
-        elif not re.search("bench banded |--publish", command):  # tests/cli/test_contributor.py runs those
-            assert main(words) == 0, command

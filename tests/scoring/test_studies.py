@@ -195,6 +195,14 @@ def test_a_pair_without_a_condition_is_left_out_with_its_reason(standard, monkey
     assert (found.met, found.tables[1].rows[0][1]) == (False, "it is a claim about speed")
 
 
+def test_a_pair_is_judged_on_a_condition_that_the_board_has_not_run(standard, monkeypatch):
+    pair = pairs.published_pairs()[0] | {"better": ["tis", "off"], "worse": ["grpo", "off"], "condition": "reuse"}
+    monkeypatch.setattr(pairs, "published_pairs", lambda: [pair])
+    ends = {"tis": learning(0.9), "grpo": learning(0.9, 0.5)}
+    runs = [on_standard(name, seed, "reuse", accuracy=end) for name, end in ends.items() for seed in (1, 2)]
+    assert finding("published-pairs", standard, runs).tables[0].rows[0][0] == "Agrees"
+
+
 def test_a_rounding_error_lasts_while_weights_stay_within_a_step_and_not_beyond(monkeypatch):
     loaded = start_model(compiled=False)
     with torch.no_grad():

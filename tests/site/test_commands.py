@@ -1,0 +1,77 @@
+"""Every rlzoo command that the published site prints runs, at a small size and with stand-ins for the hub."""
+
+import html
+import re
+import sys
+from types import SimpleNamespace
+
+import pytest
+from support import ROOT, commands, words_of
+from tiny_models import tiny_model
+
+from rlzoo.bench.run import train
+from rlzoo.cli.main import main
+from rlzoo.config import suite
+
+SMALL = {
+    "steps": 2,
+    "rollout": {"prompts": 2, "group_size": 8, "max_tokens": 8},
+    "evaluation": {"every": 1, "problems": 4, "samples": 1, "probes": 0},
+    "engine": {"portable": False},
+}
+# They change the checkout, so tests/cli/test_contributor.py runs them in a copy.
+IN_A_CHECKOUT = re.compile("bench banded |--publish")
+
+
+def printed(page):
+    blocks = re.findall(r'<pre class="command"><code>(.*?)</code>', page.read_text(), re.DOTALL)
+    return [command for block in blocks for command in commands("sh", html.unescape(block))]
+
+
+PAGES = {page.stem: found for page in sorted((ROOT / "leaderboard").rglob("*.html")) if (found := printed(page))}
+
+
+@pytest.fixture
+def small(tmp_path, monkeypatch):
+    def read(source, seen, whole=suite._read):
+        values = whole(source, seen)
+        return values if "gpu" in source else suite._merged(values, SMALL)
+
+    def in_this_process(jobs, **_):
+        for job in jobs:
+            train(job)
+        return []
+
+    def download(_):
+        if not (tmp_path / "model").exists():
+            tiny_model("granitemoe", tmp_path / "model")
+        return tmp_path / "model"
+
+    problems = {"test": [{"problem": "What is 70 and 3?", "answer": "073"}]}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(suite, "_read", read)
+    monkeypatch.setattr("rlzoo.api.running.run_all", in_this_process)
+    monkeypatch.setattr("rlzoo.models.load_model._download", download)
+    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=lambda *_, **__: problems))
+    (tmp_path / "train.log").symlink_to(ROOT / "tests/logs/cases/slime_collapse.log")
+
+
+def cut_down(command):
+    """One seed, and on an entry's page one track. What needs a GPU is planned."""
+    command = re.sub(r"(--(?:seeds|tracks) \S+)(?: [^-\s]\S*)*", r"\1", command)
+    if "--suite gpu" in command:
+        return f"{command} --dry-run"
+    if command.startswith("rlzoo bench") and "--tracks" not in command and "--suite standard" in command:
+        command += " --tracks engine"
+    return f"{command} --seeds 1" if re.match("rlzoo (bench|study)(?!.*--seeds)", command) else command
+
+
+def test_the_site_prints_commands_on_each_kind_of_page():
+    assert PAGES.keys() >= {"index", "use", "aime24", "tests", "studies", "claims", "algorithm-tis"}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_commands_run(page, small):
+    for command in PAGES[page]:
+        if not IN_A_CHECKOUT.search(command):
+            assert main(words_of(cut_down(command))) == 0, command
