@@ -25,7 +25,7 @@ class Options(SuiteOptions):
     out: Path | None = None
     """The folder for the runs, the verdicts and the figures. By default runs/reproduce."""
     track: str | None = None
-    """By default `precision-int3` or `quantized`, or else the suite's first."""
+    """By default `engine`, `precision-int3` or `quantized`, or else the suite's first."""
     seeds: tuple[int, ...] = ()
     """By default, the suite's."""
     stored: Path | None = None
@@ -62,7 +62,9 @@ def run(options: Options) -> Outcome:
 
 
 def _track(options: Options, tracks: list[str]) -> str:
-    track = options.track or next(each for each in ("precision-int3", "quantized", *tracks) if each in tracks)
+    from rlzoo.studies.claims.study import claims_track
+
+    track = options.track or claims_track(tracks)
     if track not in tracks:
         raise unknown("track", track, tracks)
     return track

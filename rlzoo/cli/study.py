@@ -77,8 +77,8 @@ def run(options: Options) -> Outcome:
                 require_success(run_batches(batch.by_conditions(jobs), options.workers))
                 runs = merged(runs, [StoredRun.read(job.folder) for job in jobs])
             if options.publish:
-                # No study reads the samples of log-probs, which are most of a stored run's size.
-                publish([replace(each, tokens=()) for each in runs], kept)
+                # Samples of log-probs are most of a stored run's size, and only the claims' figures read them.
+                publish(runs if study.kind == "claims" else [replace(each, tokens=()) for each in runs], kept)
         # From the runs as they are stored, so that the stored ones give the same finding.
         finding = study.finding(setting, list(map(compact, runs)))
         path = write_finding(finding, _BOARD / FOLDER if options.publish else out)

@@ -19,8 +19,8 @@ class Options(CommonOptions):
     """Supervised steps. By default, as many as the shipped checkpoint had."""
     seed: int = 0
     """Fixes the initial weights and the demonstrations."""
-    model: Literal["start", "start-dense", "start-long"] = "start"
-    """Which one: the MoE, its dense twin, or the MoE trained further on `wordy-long`."""
+    model: Literal["start", "start-dense", "start-long", "start-long-dense"] = "start"
+    """Which one: the MoE or its dense twin, or either trained further on `wordy-long`."""
 
 
 def run(options: Options) -> Outcome:

@@ -19,7 +19,7 @@ from rlzoo.models.native import NativeQwen3Moe, fits_kernel
 from rlzoo.models.qwen3_files import Qwen3MoeConfig, read_config, read_weights
 from rlzoo.models.qwen3_moe import Qwen3Moe
 
-START_MODELS = {"start": "", "start-dense": "dense", "start-long": "long"}
+START_MODELS = {"start": "", "start-dense": "dense", "start-long": "long", "start-long-dense": "long-dense"}
 """The shipped checkpoints' folders, by the name that `model.source` gives them."""
 
 

@@ -43,11 +43,13 @@ class Recipe:
     """A model to continue, in place of random weights."""
 
 
+# Its one MLP is as wide as the two experts that a token of `start` uses. It needs more steps to be as accurate.
+_DENSE = replace(CONFIG, num_experts=0, num_experts_per_tok=0, moe_intermediate_size=64)
 RECIPES = {
     "start": Recipe(),
-    # Its one MLP is as wide as the two experts that a token of `start` uses. It needs more steps to be as accurate.
-    "start-dense": Recipe(replace(CONFIG, num_experts=0, num_experts_per_tok=0, moe_intermediate_size=64), steps=2000),
+    "start-dense": Recipe(_DENSE, steps=2000),
     "start-long": Recipe(task="wordy-long", steps=700, slip=0.03, begins_from="start"),
+    "start-long-dense": Recipe(_DENSE, "wordy-long", steps=700, slip=0.03, begins_from="start-dense"),
 }
 
 

@@ -11,7 +11,7 @@ from rlzoo.report.figures.plots import save_png
 from rlzoo.report.templates import render, require_ours
 from rlzoo.scoring.leaderboard import Board
 from rlzoo.studies.claims import rounding
-from rlzoo.studies.claims.effects import ClaimResult
+from rlzoo.studies.claims.effects import SLOPE, ClaimResult, growth_in
 from rlzoo.studies.claims.study import judge_board, verdict_row
 
 FORMAT = 1
@@ -41,6 +41,9 @@ def write_report(names: Sequence[str], board: Board | None, folder: Path) -> tup
     }
     write_text(folder / "claims.json", to_json(result, indent=2) + "\n")
     shown = {"rows": map(verdict_row, verdicts), "table": table, "figures": sorted(figures)}
-    page = render("claims.md.jinja", caption=board and caption(board), no_forecast=NO_FORECAST, **shown)
+    growth = growth_in(board.record) if board else SLOPE
+    page = render(
+        "claims.md.jinja", caption=board and caption(board), no_forecast=NO_FORECAST, growth=growth.words, **shown
+    )
     write_text(folder / "README.md", page)
     return verdicts, result

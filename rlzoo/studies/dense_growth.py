@@ -5,24 +5,38 @@ from typing import Any
 
 import numpy as np
 
+from rlzoo.errors import UserError
+from rlzoo.models.load_model import START_MODELS
 from rlzoo.runs.stored import StoredRun
+from rlzoo.scoring.advice import listed
 from rlzoo.scoring.intervals import Mean
 from rlzoo.scoring.leaderboard import Row
+from rlzoo.studies.claims.effects import growth_in
+from rlzoo.studies.claims.study import UNSEEN_SEEDS
 from rlzoo.studies.findings import Line, Panel, Table
-from rlzoo.studies.order import DENSE
 from rlzoo.studies.study import Batch, Setting, Study, ladder_of, with_interval
 
 SEEDS = (61, 62, 63, 64, 65)
-MODELS = {"MoE": (), "MoE with R3": ("engine.replay=r3",), "dense": DENSE}
+
+
+def _models(setting: Setting) -> dict[str, tuple[str, ...]]:
+    source = setting.suite().model.source
+    if (twin := f"{source}-dense") not in START_MODELS:
+        raise UserError(f"{source} has no dense twin. This study needs a suite whose model is start or start-long.")
+    return {"MoE": (), "MoE with R3": ("engine.replay=r3",), "dense": (f"model.source={twin}",)}
 
 
 def _rungs(setting: Setting) -> tuple[str, ...]:
-    return setting.suite().axes["precision"][-2:]
+    axes = setting.suite().axes
+    if not (rungs := axes.get("engine") or axes.get("precision")):
+        raise UserError("This study needs a suite with the axis engine or precision.")
+    return rungs[-2:]
 
 
 def _batches(setting: Setting) -> Iterator[Batch]:
-    for changes in MODELS.values():
-        yield setting.batch(["grpo"], _rungs(setting), SEEDS, changes)
+    rungs = _rungs(setting)
+    for changes in _models(setting).values():
+        yield setting.batch(["grpo"], rungs, UNSEEN_SEEDS if "engine" in rungs else SEEDS, changes)
 
 
 def _curve(name: str, row: Row) -> Line:
@@ -48,12 +62,13 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     rungs = _rungs(setting)
     rows = {
         name: [ladder.boards[rung].rows[0] for rung in rungs]
-        for name, changes in MODELS.items()
+        for name, changes in _models(setting).items()
         for ladder in [ladder_of(runs, *changes)]
     }
     method = (
-        "GRPO trains the start model, the same under routing replay (R3), and its dense twin, on the two "
-        "harshest rungs of precision. Under R3 the mismatch is that of the replayed pass, which training feels."
+        f"GRPO trains the start model, the same under routing replay (R3), and its dense twin, on {listed(rungs)}. "
+        f"Growth is {growth_in(rows['MoE'][0].record).words}. Under R3 the mismatch is that of the replayed pass, "
+        "which training feels."
     )
     if not all(row.by_seed("growth") for each in rows.values() for row in each):
         return {"method": method, "conclusion": "Some of these runs are too short, or too exact, to have a growth."}
@@ -64,6 +79,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     by_rung = [
         f"On {rung} alone: {_answer({name: Mean.of(each[i].values('growth')) for name, each in rows.items()})}"
         for i, rung in enumerate(rungs)
+        if len(rungs) > 1
     ]
     table = [
         [name, rung, *(row.estimate(score).text(form) for score, form in _COLUMNS)]
@@ -72,8 +88,10 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     ]
     return {
         "method": method,
-        "conclusion": " ".join([f"Growth per 100 updates is {figures}. {_answer(growth)}", *by_rung]),
-        "tables": [Table(caption="GRPO", header=["Model", "Rung", "Growth", "Final mismatch", "Accuracy"], rows=table)],
+        "conclusion": " ".join([f"Growth is {figures}. {_answer(growth)}", *by_rung]),
+        "tables": [
+            Table(caption="GRPO", header=["Model", "Track", "Growth", "Final mismatch", "Accuracy"], rows=table)
+        ],
         "panels": [
             Panel(
                 title=rung,

@@ -44,7 +44,12 @@ def shipped(source, compiled=True):
 
 @pytest.mark.parametrize(
     ("source", "task", "accuracy", "length"),
-    [("start", "wordy", 0.42, 19), ("start-dense", "wordy", 0.42, 19), ("start-long", "wordy-long", 0.4, 59)],
+    [
+        ("start", "wordy", 0.42, 19),
+        ("start-dense", "wordy", 0.42, 19),
+        ("start-long", "wordy-long", 0.4, 59),
+        ("start-long-dense", "wordy-long", 0.4, 59),
+    ],
 )
 def test_a_checkpoint_is_small_compiles_and_has_room_to_learn(source, task, accuracy, length):
     assert sum(path.stat().st_size for path in model_folder(source).glob("*.*")) < 2_000_000
@@ -60,8 +65,9 @@ def test_a_checkpoint_is_small_compiles_and_has_room_to_learn(source, task, accu
     assert rollout.lengths.float().mean() == pytest.approx(length, rel=0.1)
 
 
-def test_the_dense_twin_has_the_active_parameters_of_the_moe_without_its_routers():
-    moe, dense = shipped("start").weights, shipped("start-dense").weights
+@pytest.mark.parametrize("source", ["start", "start-long"])
+def test_the_dense_twin_has_the_active_parameters_of_the_moe_without_its_routers(source):
+    moe, dense = shipped(source).weights, shipped(f"{source}-dense").weights
     active = sum(weight.numel() * (2 / 16 if ".experts." in name else 1) for name, weight in moe.items())
     assert sum(weight.numel() for weight in dense.values()) == active - 3 * 16 * 64
 

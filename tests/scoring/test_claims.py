@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
-from runs_by_hand import TIME, five
+from runs_by_hand import STANDARD, TIME, five, on_standard, spike
 
+from rlzoo.scoring.leaderboard import build_boards
+from rlzoo.studies.catalogue import STUDIES
 from rlzoo.studies.claims import rounding
 from rlzoo.studies.claims.effects import CLAIMS, judge
+from rlzoo.studies.claims.study import judge_board
+from rlzoo.studies.study import Setting
 
 
 def growing(rate):
@@ -35,6 +39,31 @@ def verdict(claim, *series, tuned=()):
 def test_claims_about_growth(claim, rates, wanted, effect):
     found = verdict(claim, *map(growing, rates))
     assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect, abs=1e-9))
+
+
+@pytest.mark.parametrize(
+    ("claim", "rises", "wanted", "effect"),
+    [
+        ("tis", (16, 2), "reproduced", 3),
+        ("gspo", (2**0.5,), "reproduced", 0.5),
+        ("gspo", (4,), "contradicted", 2),
+        ("noise", (16, 2), "contradicted", 3),
+    ],
+)
+def test_on_standard_growth_counts_the_doublings_of_k3(claim, rises, wanted, effect):
+    runs = [
+        on_standard(name, seed, k3_kl=spike(0.002, rise, 0.4, 0.6))
+        for name, rise in zip(CLAIMS[claim].algorithms, rises, strict=True)
+        for seed in (1, 2)
+    ]
+    (found,) = judge_board([claim], *build_boards(runs))
+    assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect, abs=1e-3))
+
+
+def test_on_standard_the_claims_run_engine_on_ten_seeds_that_the_board_has_not(tmp_path):
+    jobs = [job for batch in STUDIES["claims"].batches(Setting(tmp_path, tmp_path, "standard")) for job in batch.jobs]
+    assert {job.track for job in jobs} == {"engine"}
+    assert len({job.seed for job in jobs} - set(STANDARD.seeds)) == 10
 
 
 def test_noise_alone_is_inconclusive_and_tuning_is_declared():

@@ -78,6 +78,25 @@ def test_replay_removes_the_share_of_the_excess_growth_that_it_was_given(setting
     assert "R3 removes 50% of the difference" in finding("dense-growth", setting, *runs).conclusion
 
 
+def test_on_standard_the_twin_is_the_long_one_and_growth_counts_doublings(tmp_path):
+    setting = Setting(tmp_path, tmp_path, "standard")
+    doublings = {(): 4, ("engine.replay=r3",): 3, ("model.source=start-long-dense",): 0}
+    jobs = [job for batch in STUDIES["dense-growth"].batches(setting) for job in batch.jobs]
+    assert {(job.suite.record().changes, job.track) for job in jobs} == {(each, "engine") for each in doublings}
+    runs = [
+        on_standard("grpo", seed, suite=load_suite("standard", changes), k3_kl=k3, mismatch=k3)
+        for changes, times in doublings.items()
+        for k3 in [spike(0.002, 2**times, 0.5, 1)]
+        for seed in (1, 2)
+    ]
+    assert "R3 removes 25% of the difference" in finding("dense-growth", setting, runs).conclusion
+
+
+def test_a_model_without_a_twin_is_refused(cli, tmp_path):
+    (tmp_path / "own.toml").write_text('extends = "standard"\nmodel = { source = "start-long-dense" }')
+    assert "has no dense twin" in cli.refusal("study", "dense-growth", "--suite", "own.toml")
+
+
 def test_published_pairs_are_specs_that_build_and_are_judged_by_sign(setting, monkeypatch):
     listed = pairs.published_pairs()
     assert len({rlzoo.algorithm(pair[side][0]).name for pair in listed for side in ("better", "worse")}) > 30

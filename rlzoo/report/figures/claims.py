@@ -1,6 +1,7 @@
 """The paper's figures, drawn from our runs. Those of a single run take the lowest seed."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -33,7 +34,7 @@ def training_figures(rows: Mapping[str, Row]) -> Iterator[tuple[int, Figure]]:
     for number, (title, names, signals) in _CURVES.items():
         if rows.keys() >= set(names):
             yield _titled(curves({name: rows[name].histories for name in names}, "", signals), number, title)
-    if "tis" in rows:
+    if "tis" in rows and _tokens(rows["tis"]):
         yield _titled(_probabilities(rows["tis"]), 3, "each token's probability on both sides, under TIS")
     if rows.keys() >= {"gspo", "distortion"}:
         yield _titled(_hacking([rows["gspo"], rows["distortion"]]), 6, "the hacking signal J")
@@ -41,9 +42,14 @@ def training_figures(rows: Mapping[str, Row]) -> Iterator[tuple[int, Figure]]:
         yield _titled(_by_probability(rows["grpo"]), 7, "rho by the learner's probability, under GRPO")
 
 
+def _tokens(row: Row) -> Sequence[dict[str, Any]]:
+    """Samples of log-probs. Stored runs of `standard` keep none."""
+    return row.runs[min(row.runs)].tokens
+
+
 def _probabilities(row: Row) -> Figure:
     figure, axes = panels(2)
-    for panel, sample in zip(axes, row.runs[min(row.runs)].tokens, strict=False):
+    for panel, sample in zip(axes, _tokens(row), strict=False):
         sampler, learner = (np.exp(np.array(sample[side], dtype=float)) for side in ("sampler", "learner"))
         panel.scatter(sampler, learner, s=4, alpha=0.4, linewidths=0)
         panel.plot([0, 1], [0, 1], "--", color="C3", linewidth=1)
@@ -63,16 +69,16 @@ def _hacking(rows: Sequence[Row]) -> Figure:
 
 
 def _by_probability(row: Row) -> Figure:
-    figure, (spread, drift) = panels(2)
+    figure, (*spreads, drift) = panels(2 if _tokens(row) else 1)
     for index, key in enumerate(BIN_KEYS):
-        for sample in row.runs[min(row.runs)].tokens[-1:]:
+        for spread, sample in zip(spreads, _tokens(row)[-1:], strict=True):
             learner, sampler = (np.array(sample[side], dtype=float) for side in ("learner", "sampler"))
             gaps = (learner - sampler)[np.searchsorted(BIN_EDGES[1:-1], np.exp(learner)) == index] / np.log(10)
             shares = np.full(len(gaps), 1 / max(len(gaps), 1))
             spread.hist(gaps.clip(-3, 2), 40, range=(-3, 2), weights=shares, histtype="step", color=f"C{index}")
+            spread.set(title="at the last step", xlabel="log10 rho", ylabel="share of the bin's tokens")
         smoothed = row.histories[0][key].smoothed()
         drift.plot(smoothed.steps, smoothed.values, label=f"({BIN_EDGES[index]:g}, {BIN_EDGES[index + 1]:g}]")
-    spread.set(title="at the last step", xlabel="log10 rho", ylabel="share of the bin's tokens")
     drift.set(title="mean rho, smoothed", xlabel="step")
     drift.axhline(1, color="black", linestyle="--", linewidth=1)
     log_scale(drift)

@@ -1,7 +1,8 @@
-"""Each claim as an effect for each seed, and the verdict that its interval gives. RULES.md states the tests."""
+"""Each claim as an effect for each seed, and the verdict that its interval gives. LADDER.md states the tests."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 from rlzoo.diagnosis.early_warning import episodes
 from rlzoo.runs.collapse import find_collapse
 from rlzoo.runs.history import History, Series
+from rlzoo.runs.record import Record
 from rlzoo.scoring.intervals import Estimate, over_seeds
 from rlzoo.scoring.scores import growth, score_run
+from rlzoo.scoring.standard import standard_scores
 
 NO_GROWTH = 0.01
 """Growth under this counts as none: a tenth more mismatch after 1,000 updates."""
@@ -20,6 +23,26 @@ DISTORTION = ("gspo", "distortion:delta=1.2", "distortion", "distortion:delta=3"
 DELTA_ZERO = "distortion:delta=0"
 
 Effect = Callable[[Sequence[History]], float | None]
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How a suite scores growth, and the bounds that decide a claim that there is none."""
+
+    words: str
+    of: Callable[[History], float | None]
+    none_under: float
+    some_over: float
+
+
+SLOPE = Growth("the slope of log mismatch per 100 updates", lambda run: score_run(run).growth, NO_GROWTH, 0)
+
+
+def growth_in(record: Record) -> Growth:
+    if record.suite.scoring.combine != "standard":
+        return SLOPE
+    # A highest level is never under the opening one, so being above 0 would show nothing.
+    return Growth("the number of times that k3 doubled", lambda run: standard_scores(run, record).growth, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -48,12 +71,13 @@ class ClaimResult:
         return vars(self) | {"effect": self.effect.as_dict()}
 
 
-def _of_growth(combine: Callable[..., float]) -> Effect:
-    def effect(runs: Sequence[History]) -> float | None:
-        rates = [score_run(run).growth for run in runs]
-        return None if None in rates else float(combine(*rates))
+@dataclass(frozen=True)
+class _OfGrowth:
+    combine: Callable[..., float]
 
-    return effect
+    def __call__(self, runs: Sequence[History], measure: Growth = SLOPE) -> float | None:
+        rates = list(map(measure.of, runs))
+        return None if None in rates else float(self.combine(*rates))
 
 
 def until_collapse(run: History, signal: str) -> Series:
@@ -87,35 +111,35 @@ def _lead(runs: Sequence[History]) -> float | None:
 
 CLAIMS = {
     "tis": Claim(
-        "TIS slows growth", "growth of grpo less that of tis", ("grpo", "tis"), _of_growth(np.subtract), figure=2
+        "TIS slows growth", "growth of grpo less that of tis", ("grpo", "tis"), _OfGrowth(np.subtract), figure=2
     ),
     "clipping": Claim(
         "Stronger token clipping speeds growth",
         "rise in growth for each step of eps_high from 0.28 to 0.24 to 0.2",
         CLIPPING,
-        _of_growth(lambda *rates: np.polyfit([2, 1, 0], rates, 1)[0]),
+        _OfGrowth(lambda *rates: np.polyfit([2, 1, 0], rates, 1)[0]),
         figure=4,
     ),
-    "gspo": Claim("GSPO does not grow", "growth of gspo", ("gspo",), _of_growth(float), absence=True, figure=4),
+    "gspo": Claim("GSPO does not grow", "growth of gspo", ("gspo",), _OfGrowth(float), absence=True, figure=4),
     "distortion": Claim(
         "Distortion brings growth, in order of strength",
         "slope of growth against delta, over 1, 1.2, 2 and 3",
         DISTORTION,
-        _of_growth(lambda *rates: np.polyfit([1, 1.2, 2, 3], rates, 1)[0]),
+        _OfGrowth(lambda *rates: np.polyfit([1, 1.2, 2, 3], rates, 1)[0]),
         figure=5,
     ),
     "distortion-down": Claim(
         "Distortion with delta 0 brings growth too",
         "growth with delta 0 less that of gspo",
         (DELTA_ZERO, "gspo"),
-        _of_growth(np.subtract),
+        _OfGrowth(np.subtract),
         figure=10,
     ),
     "noise": Claim(
         "Noise brings no growth",
         "growth of noise less that of gspo",
         ("noise", "gspo"),
-        _of_growth(np.subtract),
+        _OfGrowth(np.subtract),
         absence=True,
         figure=12,
     ),
@@ -143,15 +167,18 @@ CLAIMS = {
 }
 
 
-def judge(name: str, runs: Mapping[str, Mapping[int, History]], tuned_to_show: Sequence[str] = ()) -> ClaimResult:
+def judge(
+    name: str, runs: Mapping[str, Mapping[int, History]], tuned_to_show: Sequence[str] = (), measure: Growth = SLOPE
+) -> ClaimResult:
     """`runs` maps an algorithm and a seed to a run."""
     claim = CLAIMS[name]
     seeds = sorted(set.intersection(*(set(runs.get(each, ())) for each in claim.algorithms)))
-    effects = [claim.effect([runs[each][seed] for each in claim.algorithms]) for seed in seeds]
+    of_seed = partial(claim.effect, measure=measure) if isinstance(claim.effect, _OfGrowth) else claim.effect
+    effects = [of_seed([runs[each][seed] for each in claim.algorithms]) for seed in seeds]
     effect, verdict = over_seeds(effects), "inconclusive"
     if effect.low is not None and effect.high is not None:
-        if effect.high < NO_GROWTH if claim.absence else effect.low > 0:
+        if effect.high < measure.none_under if claim.absence else effect.low > 0:
             verdict = "by construction" if name in tuned_to_show else "reproduced"
-        elif effect.low > 0 if claim.absence else effect.high < 0:
+        elif effect.low > measure.some_over if claim.absence else effect.high < 0:
             verdict = "contradicted"
     return ClaimResult(name, claim.statement, verdict, claim.measure, effect, len(effects) - effects.count(None))
