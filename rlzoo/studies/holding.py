@@ -16,7 +16,7 @@ TRACK, SEEDS, LEADERS, TARGET = "engine", (1, 2, 3), 3, 0.8
 
 
 def _entries(setting: Setting) -> dict[str, Row]:
-    """The mission's seven, and up to three others, the best: overall where they are ranked, and otherwise on `engine`."""
+    """The mission's seven, and the best others: overall where they are ranked, and otherwise on `engine`."""
     standings = [entry for entry in setting.published.standings() if TRACK in entry.rows and not entry.control]
     rows = {entry.label: entry.rows[TRACK] for entry in standings}
     others = [label for label in rows if label not in MISSION][:LEADERS]
