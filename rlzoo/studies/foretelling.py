@@ -95,7 +95,8 @@ def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
         "method": "The rule was fixed beforehand. It was made in view of public logs, the ladder and the pilot, "
         "and of GRPO's runs on engine, exact and fresh, which are left out here. Only a run's first warning counts. A "
         "collapse is caught if that came before its step. A warning is false if the run never collapsed, even if it "
-        "fell and recovered, or did not hold.",
+        "fell and recovered, or did not hold. Published runs keep one mean for each 20 updates, so a warning that is "
+        "ahead by less than that may count as late.",
         "conclusion": f"The warning caught {caught} collapses{lead}. It gave a false alarm in {false_alarms} runs that "
         f"held, and {whole.false_warnings} warnings were false. The target is to catch {CAUGHT:.0%}, with false alarms "
         f"in at most {FALSE_ALARMS:.0%}.",
