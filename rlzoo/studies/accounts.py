@@ -13,7 +13,7 @@ from rlzoo.studies.study import Setting, Study, with_interval
 CONTROL = "roll-back"
 ACCOUNTS = {
     "centring": "the gradient drifts towards the sampler",
-    "new-error": "that drift accumulates",
+    "new-error": "the drift accumulates",
     "mask": "a few penalised tokens run away",
     "larger-batch": "the gradient is noisy",
     "smaller-error": "the weights move to where the sampler is less accurate",

@@ -42,6 +42,8 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for lead in (*reversed(leads), None)
         if (named := [f"'{CHANGES[name].words}'" for name in RESCUES if latest[name] == lead])
     ]
+    if leads[-1] in latest.values():
+        told.append("No later fork was tried, so these runs show no point of no return.")
     accuracy = {
         name: [round(fmean(fork.history["accuracy"].values[-2:].mean() for fork in forks[name, n]), 3) for n in leads]
         for name in RESCUES

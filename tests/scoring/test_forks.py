@@ -95,10 +95,13 @@ def test_a_rescue_works_until_the_last_step_at_which_it_saves_most_forks(setting
 
     found = STUDIES["rescue"].finding(setting, made_up(setting, ends))
     assert found.tables[0].rows[1] == ["switch to TIS", "3 of 3", "3 of 3", "1 of 3"]
-    late, early, never = found.conclusion.split(". ")
+    late, early, never, untried = found.conclusion.split(". ")
     assert late.endswith("40 steps after the fall by 'make the sampler exact'")
     assert early.endswith("40 steps before the fall by 'switch to TIS'")
     assert "'nothing but the data', 'centre the score' and 'quarter the learning rate'" in never
+    assert untried.endswith("no point of no return.")
+    early_only = made_up(setting, lambda name, lead, seed: 0.78 if lead > 0 else 0.77)
+    assert "no point" not in STUDIES["rescue"].finding(setting, early_only).conclusion
 
 
 @pytest.mark.parametrize("name", ["why-it-falls", "rescue"])

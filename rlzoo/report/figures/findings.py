@@ -12,6 +12,8 @@ from rlzoo.studies.findings import Finding, Line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. The markers differ too.
 COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9"), "os^Dv"
+_LEGEND_LETTERS = 80
+"""What fits under one panel."""
 _SIDES = (
     ((5, 0), "left", "center"),
     ((-5, 0), "right", "center"),
@@ -44,7 +46,8 @@ def finding_figure(finding: Finding) -> Figure:
             drawn.minorticks_off()
     if not finding.panels[0].points_only:
         lines, labels = axes[0].get_legend_handles_labels()
-        figure.legend(lines, labels, loc="outside lower center", ncols=3 * len(axes), frameon=False, fontsize=8)
+        columns = min(3, max(1, _LEGEND_LETTERS // max(map(len, labels), default=1))) * len(axes)
+        figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=8)
     for panel, drawn in zip(finding.panels, axes, strict=True):
         if panel.points_only:
             figure.draw_without_rendering()
