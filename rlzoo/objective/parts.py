@@ -49,6 +49,8 @@ class Part(Settings, ABC):
     """True puts `batch.entropy` into the batch."""
     control: ClassVar[bool] = False
     """True for what tests the benchmark and is not meant for use. It is shown, and never ranked."""
+    developed_on: ClassVar[str] = ""
+    """The suite whose results shaped it, which gives it an edge there. Its rows say so."""
 
     def initial_state(self) -> State:
         """What to remember between steps, as a dict of JSON values. It arrives in `batch.state`."""

@@ -54,13 +54,13 @@ def _slower(suite: Suite) -> list[str]:
     return [f"optimiser.learning_rate={suite.optimiser.learning_rate / 2}", f"steps={2 * suite.steps}"]
 
 
-def _rounded(suite: Suite) -> list[str]:
+def rounded(suite: Suite) -> list[str]:
     return [f"tracks.{TRACK}.weight_offset=0", f"tracks.{TRACK}.rounded=int5"]
 
 
 _VARIANTS = {
     "slower": _Variant("at half the learning rate for twice as long", _slower),
-    "rounded": _Variant("when the lasting error is that of rounding the start weights to 5 bits", _rounded),
+    "rounded": _Variant("when the lasting error is that of rounding the start weights to 5 bits", rounded),
 }
 STUDIES = [
     Study(name, "test", f"Do the same entries hold {each.words}?", each.conclude, each.batches, "standard")

@@ -70,6 +70,13 @@ def pg(responses, weight=lambda each, token: 1):
     return response_mean(responses, lambda each, token: weight(each, token) * each.A)
 
 
+def odds(responses):
+    def slope(each, t):
+        return min(1, (t.p / (1.00001 - t.p)) / (t.q / (1.00001 - t.q))) * each.centred
+
+    return token_mean(responses, slope)
+
+
 def pg_with_bounds(responses):
     return pg(responses, lambda each, t: t.r <= 1.2 if each.A > 0 else 0.8 <= t.r <= 1.5)
 

@@ -36,6 +36,7 @@ FORMULAS = {
     "pg+tis:is_high=none": partial(literal.pg, weight=lambda _, t: t.p / t.q),
     "pg+distortion": partial(literal.pg, weight=lambda _, t: 2 if t.old < 0.1 else 1),
     "runaway-mask": partial(literal.weighted_grpo, weight=lambda each, t: each.A >= 0 or t.rho >= 0.5),
+    "odds": literal.odds,
     "tis:is_high=none": partial(literal.weighted_grpo, weight=lambda _, t: t.rho),
     "reinforce-pp": literal.reinforce_pp,
     "reinforce-pp:baseline=false": partial(literal.reinforce_pp, field="reward"),

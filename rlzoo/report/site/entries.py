@@ -27,6 +27,7 @@ class PartText:
     help: dict[str, str] = field(default_factory=dict)
     length_scaled: dict[str, Any] = field(default_factory=dict)
     """The unscaled default of each setting that a suite widens."""
+    developed_on: str = ""
 
     @property
     def paper_address(self) -> str | None:
@@ -56,6 +57,10 @@ class Entry:
             return self.length_factor if self.widened else None
         factor = record.suite.length_factor
         return factor if _widened(record.algorithm.name, self.parts, record.algorithm.settings, factor) else None
+
+    @property
+    def developed_on(self) -> str:
+        return next((part.developed_on for part in self.parts if part.developed_on), "")
 
     @property
     def named_parts(self) -> list[PartText]:
@@ -99,6 +104,7 @@ def _installed_part(name: str) -> PartText:
         | {f"{each.__name__}, which it builds on": _class_source(each) for each in bases},
         setting_help(kind),
         {setting: kind.model_fields[setting].default for setting in kind.length_scaled},
+        kind.developed_on,
     )
 
 
@@ -113,7 +119,8 @@ def _users_part(name: str, text: str) -> PartText:
                     case ast.Assign(targets=[ast.Name(id=key)], value=ast.Constant(value=str(value))):
                         written[key] = value
     summary, _, notes = written.get("doc", "").partition("\n")
-    return PartText(name, summary, notes.strip(), written.get("paper", ""), written.get("formula", ""), {name: text})
+    told = {key: written.get(key, "") for key in ("paper", "formula", "developed_on")}
+    return PartText(name, summary, notes.strip(), sources={name: text}, help={}, length_scaled={}, **told)
 
 
 def _widened(name: str, parts: Sequence[PartText], settings: dict[str, Any], factor: float) -> dict[str, Any]:
