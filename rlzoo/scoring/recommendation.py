@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rlzoo.config.suite import load_suite
-from rlzoo.scoring.advice import CLOSE, STRESSES, Board, listed, published_board, published_folder
+from rlzoo.scoring.advice import CLOSE, STRESSES, Board, listed, published_board, published_figures, published_folder
 from rlzoo.scoring.setup import BASE, TRAINERS, Setup
 
 RECIPES = "recipes.json"
@@ -37,6 +37,10 @@ def _ranked(axes: Mapping[str, Any]) -> dict[str, Rows]:
     return {axis: {row["algorithm"]: row for row in table["rows"] if row["rank"]} for axis, table in axes.items()}
 
 
+def _withheld() -> list[str]:
+    return published_figures("own-objective").get("withheld", [])
+
+
 def _held(row: Mapping[str, Any]) -> str:
     return f"{round(row['held_share'] * row['seeds'])} of {row['seeds']} seeds"
 
@@ -60,10 +64,13 @@ class Recommendation:
     def _runs_here(self, name: str) -> bool:
         return name in self.recipes and self.setup.trainer not in self.recipes[name]["refused"]
 
+    def _is_offered(self, name: str) -> bool:
+        return self._runs_here(name) and name not in _withheld()
+
     @cached_property
     def judged_on(self) -> list[str]:
         """The set-up's conditions, less those that no entry has run which the trainer could run too."""
-        names, used = set(filter(self._runs_here, self.recipes)), list[str]()
+        names, used = set(filter(self._is_offered, self.recipes)), list[str]()
         for condition in self.setup.conditions:
             if fitting := names & self._tables.get(condition, {}).keys():
                 names, used = fitting, [*used, condition]
@@ -88,6 +95,8 @@ class Recommendation:
     def _objection(self, name: str) -> str | None:
         if (trainer := self.setup.trainer) and not self._runs_here(name):
             return f"{TRAINERS[trainer]} cannot run it: {self.recipes[name]['refused'][trainer]}"
+        if name in _withheld():
+            return "we developed it on this benchmark, and it missed its target in `rlzoo study own-objective`"
         # Where `standard` is silent, the ladder can still rule an entry out.
         for condition in self._not_judged:
             if self._fails_mildest(name, _ON_LADDER[condition]):
@@ -97,7 +106,7 @@ class Recommendation:
     @cached_property
     def candidates(self) -> list[str]:
         """Best first. Empty if the board has nothing that the trainer can run."""
-        runnable = list(filter(self._runs_here, self._scores))
+        runnable = list(filter(self._is_offered, self._scores))
         return [name for name in runnable if not self._objection(name)] or runnable
 
     @property

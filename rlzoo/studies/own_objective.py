@@ -54,22 +54,22 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     lead, leads = overall[0] - overall[1], {name: _score(ours) - _score(rival) for name, (ours, rival) in pairs.items()}
     behind = [name for name, each in leads.items() if each.is_clear and each.value < 0]
     met = lead.is_clear and lead.value > 0 and not behind
+    withheld = "" if met else " It missed that, so `rlzoo advise` does not offer it."
     table = [
         _cells(name, *map(_score, pair), *(f"{sum(row.held)} of {len(row.held)}" for row in pair))
         for name, pair in pairs.items()
     ]
     header = ["Condition", OURS, RIVAL, "Difference", "Verdict", f"{OURS} held", f"{RIVAL} held"]
     return {
-        "method": f"{_DEVELOPMENT} Then we froze it, and ran it once against {RIVAL}, which led the board's eight "
-        f"entries on {TRACK} at the time. No entry had a published result on another condition, so others may be "
-        "stronger there. "
-        f"On {len(scored[0][0].runs)} new seeds, both run every condition, and also {TRACK} with a lasting error of a "
-        f"shape that {OURS} never met: that of rounding the start weights to 5 bits ({NEW_SHAPE}). The overall score is "
-        "the board's, so it leaves that one out. Differences are taken seed by seed, with 95% intervals.",
+        "method": f"{_DEVELOPMENT} Then we froze it, and ran it once against {RIVAL}, which at the time led the "
+        f"board's eight entries on {TRACK}. None had a published result on another condition, so others may be "
+        f"stronger there. On {len(scored[0][0].runs)} new seeds, both run every condition, and also {TRACK} with a "
+        f"lasting error of a shape that {OURS} never met: that of rounding the start weights to 5 bits ({NEW_SHAPE}). "
+        "The overall score is the board's, so it leaves that one out. Differences are taken seed by seed, with 95% "
+        "intervals.",
         "conclusion": f"Overall, {OURS} scores {overall[0].value:.2f} and {RIVAL} {overall[1].value:.2f}, a difference "
         f"of {with_interval(lead, '+.3f')}. It is clearly behind on {listed(behind) or 'no condition'}. The target is "
-        "to be ahead overall, with an interval above 0, and behind on no condition."
-        + " So `rlzoo advise` does not offer it." * (not met),
+        f"to be ahead overall, with an interval above 0, and behind on no condition.{withheld}",
         "met": met,
         "tables": [Table(caption="Scores", header=header, rows=[*table, _cells("overall", *overall, *("", ""))])],
         "figures": {"withheld": [] if met else [OURS]},

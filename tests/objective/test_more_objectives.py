@@ -211,3 +211,26 @@ def test_a_default_base_decides_no_conflict(objective, tmp_path):
 def test_an_unsound_pairing_is_refused(spec, message):
     with pytest.raises(rlzoo.UserError, match=message):
         rlzoo.algorithm(spec)
+
+
+def drift(spec, p, q):
+    """The expected gradient on the logit of a choice between two tokens, when both have the same advantage."""
+    logit = torch.tensor(p, dtype=torch.float64).logit().requires_grad_()
+    total = 0
+    for sign, chance in ((1, q), (-1, 1 - q)):
+        logp = torch.nn.functional.logsigmoid(sign * logit).view(1, 1)
+        batch = rlzoo.Batch(logp, logp.detach(), tensor([[chance]]).log(), torch.ones(1, 1).bool(), tensor([1.0]))
+        total += chance * rlzoo.algorithm(spec).loss(batch).loss
+    return -torch.autograd.grad(total, logit)[0].item()
+
+
+def test_odds_has_no_drift_between_two_tokens_where_a_capped_ratio_has():
+    for p, q in (0.01 + 0.98 * torch.rand(50, 2, generator=torch.Generator().manual_seed(0))).tolist():
+        assert drift("odds", p, q) == pytest.approx(0, abs=2e-5)
+    # The first token weighs 2 in place of 5, and the other 5/9: 0.1 * 2 * 0.5 - 0.9 * 5/9 * 0.5.
+    assert drift("pg+tis", 0.5, 0.1) == pytest.approx(-0.15)
+
+
+def test_odds_refuses_a_second_weight_on_rho():
+    with pytest.raises(rlzoo.UserError, match="count twice"):
+        rlzoo.algorithm("odds+tis")

@@ -91,3 +91,12 @@ def test_a_best_entry_that_fell_is_not_offered_as_a_cure():
 )
 def test_what_lies_outside_the_tests_is_said_only_where_it_does(advise, inside, beyond, message):
     assert [message in told(advise(**setup), "outside") for setup in (inside, beyond)] == [False, True]
+
+
+def test_an_objective_of_ours_that_missed_its_target_is_not_advised(advise, monkeypatch):
+    figures = {"own-objective": {"withheld": ["score-centering"]}}
+    monkeypatch.setattr("rlzoo.scoring.recommendation.published_figures", lambda study: figures[study])
+    result = advise()
+    assert result["algorithm"] == "tis"
+    assert "score-centering" not in result["alternatives"]
+    assert "score-centering scores higher, but we developed it on this benchmark" in told(result, "evidence")

@@ -234,3 +234,10 @@ def test_an_entry_says_which_settings_make_it_differ_from_its_base(standard_site
     assert "This entry sets anchor=rollout." in words(
         standard_site / f"pages/algorithm-{slug('grpo:anchor=rollout')}.html"
     )
+
+
+def test_a_row_says_that_its_entry_was_developed_on_the_benchmark(tmp_path):
+    write_leaderboard(build_boards([on_standard(name) for name in ("odds", "tis")]), tmp_path)
+    assert "| odds (developed on standard) |" in (tmp_path / "README.md").read_text()
+    assert "odds developed on standard" in words(tmp_path / "index.html")
+    assert "developed on" not in words(tmp_path / "pages/algorithm-tis.html")

@@ -119,8 +119,8 @@ def _users_part(name: str, text: str) -> PartText:
                     case ast.Assign(targets=[ast.Name(id=key)], value=ast.Constant(value=str(value))):
                         written[key] = value
     summary, _, notes = written.get("doc", "").partition("\n")
-    told = {key: written.get(key, "") for key in ("paper", "formula", "developed_on")}
-    return PartText(name, summary, notes.strip(), sources={name: text}, help={}, length_scaled={}, **told)
+    paper, formula, developed_on = (written.get(key, "") for key in ("paper", "formula", "developed_on"))
+    return PartText(name, summary, notes.strip(), paper, formula, {name: text}, developed_on=developed_on)
 
 
 def _widened(name: str, parts: Sequence[PartText], settings: dict[str, Any], factor: float) -> dict[str, Any]:
