@@ -38,10 +38,9 @@ def _score(row: Row) -> Mean:
     return Mean.of(row.by_seed("score"), "seeds")
 
 
-def _cells(name: str, ours: Mean, rival: Mean, *held: str) -> list[str]:
+def _cells(ours: Mean, rival: Mean) -> list[str]:
     lead = ours - rival
-    scores = f"{ours.value:.2f}", f"{rival.value:.2f}", with_interval(lead, "+.3f"), lead.verdict("ahead", "behind")
-    return [name, *scores, *held]
+    return [f"{ours.value:.2f}", f"{rival.value:.2f}", with_interval(lead, "+.3f"), lead.verdict("ahead", "behind")]
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
@@ -56,7 +55,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     met = lead.is_clear and lead.value > 0 and not behind
     withheld = "" if met else " It missed that, so `rlzoo advise` does not offer it."
     table = [
-        _cells(name, *map(_score, pair), *(f"{sum(row.held)} of {len(row.held)}" for row in pair))
+        [name, *_cells(*map(_score, pair)), *(f"{sum(row.held)} of {len(row.held)}" for row in pair)]
         for name, pair in pairs.items()
     ]
     header = ["Condition", OURS, RIVAL, "Difference", "Verdict", f"{OURS} held", f"{RIVAL} held"]
@@ -71,7 +70,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         f"of {with_interval(lead, '+.3f')}. It is clearly behind on {listed(behind) or 'no condition'}. The target is "
         f"to be ahead overall, with an interval above 0, and behind on no condition.{withheld}",
         "met": met,
-        "tables": [Table(caption="Scores", header=header, rows=[*table, _cells("overall", *overall, *("", ""))])],
+        "tables": [Table(caption="Scores", header=header, rows=[*table, ["overall", *_cells(*overall), "", ""]])],
         "figures": {"withheld": [] if met else [OURS]},
     }
 
