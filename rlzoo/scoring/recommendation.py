@@ -41,6 +41,11 @@ def _withheld() -> list[str]:
     return published_figures("own-objective").get("withheld", [])
 
 
+def _held_in_study(name: str) -> Mapping[str, list[int]]:
+    """By condition, the seeds that held and all seeds, where the study `own-objective` ran this entry."""
+    return published_figures("own-objective").get("held", {}).get(name, {})
+
+
 def _held(row: Mapping[str, Any]) -> str:
     return f"{round(row['held_share'] * row['seeds'])} of {row['seeds']} seeds"
 
@@ -97,8 +102,11 @@ class Recommendation:
             return f"{TRAINERS[trainer]} cannot run it: {self.recipes[name]['refused'][trainer]}"
         if name in _withheld():
             return "we developed it on this benchmark, and it missed its target in `rlzoo study own-objective`"
-        # Where `standard` is silent, the ladder can still rule an entry out.
+        # Where the board is silent, that study or the ladder can still rule an entry out.
         for condition in self._not_judged:
+            held, seeds = _held_in_study(name).get(condition, (1, 1))
+            if 2 * held <= seeds:
+                return f"under {STRESSES[condition]} it held in only {held} of {seeds} seeds"
             if self._fails_mildest(name, _ON_LADDER[condition]):
                 return f"it fails the ladder's mildest test of {STRESSES[condition]}"
         return None
@@ -162,6 +170,11 @@ class Recommendation:
         for condition, table in self._tables.items():
             if (row := table.get(self.algorithm)) and row["held_share"] < 1:
                 yield f"Under {STRESSES[condition]}, it held in only {_held(row)}."
+        for condition, (held, seeds) in _held_in_study(self.algorithm).items():
+            if held < seeds and self.algorithm not in self._tables.get(condition, {}):
+                yield f"In the study own-objective it held in {held} of {seeds} seeds under {STRESSES[condition]}."
+        if self.recipes[self.algorithm]["developed_on"]:
+            yield "It was developed on this benchmark, as its rivals were not, so these scores may flatter it."
         rows = ((axis, table[self.algorithm]) for axis, table in self._ladder.items() if self.algorithm in table)
         breaks = {axis: row["breaking_point"] for axis, row in rows if row["breaking_point"]}
         for axis in (mildest := [axis for axis in breaks if self._fails_mildest(self.algorithm, axis)]):

@@ -53,6 +53,10 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     lead, leads = overall[0] - overall[1], {name: _score(ours) - _score(rival) for name, (ours, rival) in pairs.items()}
     behind = [name for name, each in leads.items() if each.is_clear and each.value < 0]
     met = lead.is_clear and lead.value > 0 and not behind
+    held = {
+        label: {name: [sum(pair[side].held), len(pair[side].held)] for name, pair in pairs.items() if name != NEW_SHAPE}
+        for side, label in enumerate((OURS, RIVAL))
+    }
     withheld = "" if met else " It missed that, so `rlzoo advise` does not offer it."
     table = [
         [name, *_cells(*map(_score, pair)), *(f"{sum(row.held)} of {len(row.held)}" for row in pair)]
@@ -71,7 +75,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         f"to be ahead overall, with an interval above 0, and behind on no condition.{withheld}",
         "met": met,
         "tables": [Table(caption="Scores", header=header, rows=[*table, ["overall", *_cells(*overall), "", ""]])],
-        "figures": {"withheld": [] if met else [OURS]},
+        "figures": {"withheld": [] if met else [OURS], "held": held},
     }
 
 

@@ -31,7 +31,8 @@ def test_the_overall_score_leaves_out_the_new_error(tmp_path):
     rows = {row[0]: row[1:] for row in found.tables[0].rows}
     assert list(rows) == ["engine", "quantized", "async", "reuse", "rounded", "overall"]
     assert rows["overall"][:2] == [f"{(3 * score(0.9) + score(0.95)) / 4:.2f}", f"{score(0.8):.2f}"]
-    assert (found.met, found.figures, found.runs) == (True, {"withheld": []}, 30)
+    assert (found.met, found.figures["withheld"], found.runs) == (True, [], 30)
+    assert found.figures["held"]["odds"] == {name: [3, 3] for name in ("engine", "quantized", "async", "reuse")}
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_the_target_needs_a_clear_lead_and_no_clear_loss(tmp_path, ours, behind)
     found = finding(tmp_path, ours)
     assert found.tables[0].rows[-1][3].startswith("+")
     assert f"clearly behind on {behind}." in found.conclusion
-    assert (found.met, found.figures) == (False, {"withheld": ["odds"]})
+    assert (found.met, found.figures["withheld"]) == (False, ["odds"])
 
 
 def test_the_seeds_are_neither_the_boards_nor_those_of_development(tmp_path):

@@ -34,6 +34,14 @@ def advise():
     return lambda **setup: Recommendation(Setup(**setup), board, known).as_dict()
 
 
+@pytest.fixture(autouse=True)
+def own_objective(monkeypatch):
+    """The figures of that study, which a made-up board starts without."""
+    figures = {}
+    monkeypatch.setattr("rlzoo.scoring.recommendation.published_figures", lambda study: figures)
+    return figures
+
+
 def told(result, part):
     return " ".join(result[part])
 
@@ -93,10 +101,29 @@ def test_what_lies_outside_the_tests_is_said_only_where_it_does(advise, inside, 
     assert [message in told(advise(**setup), "outside") for setup in (inside, beyond)] == [False, True]
 
 
-def test_an_objective_of_ours_that_missed_its_target_is_not_advised(advise, monkeypatch):
-    figures = {"own-objective": {"withheld": ["score-centering"]}}
-    monkeypatch.setattr("rlzoo.scoring.recommendation.published_figures", lambda study: figures[study])
+def test_an_objective_of_ours_that_missed_its_target_is_not_advised(advise, own_objective):
+    own_objective["withheld"] = ["score-centering"]
     result = advise()
     assert result["algorithm"] == "tis"
     assert "score-centering" not in result["alternatives"]
     assert "score-centering scores higher, but we developed it on this benchmark" in told(result, "evidence")
+
+
+def test_a_failure_in_the_study_counts_where_the_board_is_silent(advise, own_objective):
+    assert advise(trainer="verl", lag=8)["algorithm"] == "tis"
+    own_objective["held"] = {"tis": {"engine": [1, 5], "async": [2, 5]}}
+    result = advise(trainer="verl", lag=8)
+    assert result["algorithm"] == "icepop"
+    assert "tis scores higher, but under asynchronous rollouts from older weights it held in only 2 of 5" in told(
+        result, "evidence"
+    )
+    weaknesses = told(advise(trainer="verl"), "weaknesses")
+    assert "2 of 5 seeds under asynchronous" in weaknesses
+    assert "1 of 5" not in weaknesses
+
+
+def test_advice_says_that_an_entry_was_developed_on_the_benchmark(advise):
+    board = as_json(build_boards(on_standard("odds", seed) for seed in (1, 2)))
+    found = Recommendation(Setup(), board, {"odds": recipes(rlzoo.algorithm("odds"))})
+    assert "developed on this benchmark" in " ".join(found.weaknesses())
+    assert "developed on" not in told(advise(), "weaknesses")
