@@ -48,13 +48,13 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     for name, (track, changes) in _conditions(setting).items():
         rows = {row.label: row for row in ladder_of(runs, *changes).boards[track].rows}
         pairs[name] = rows[OURS], rows[RIVAL]
-    scored = [pair for name, pair in pairs.items() if name != NEW_SHAPE]
-    overall = [Mean.over(list(map(_score, side))) for side in zip(*scored, strict=True)]
+    scored = {name: pair for name, pair in pairs.items() if name != NEW_SHAPE}
+    overall = [Mean.over(list(map(_score, side))) for side in zip(*scored.values(), strict=True)]
     lead, leads = overall[0] - overall[1], {name: _score(ours) - _score(rival) for name, (ours, rival) in pairs.items()}
     behind = [name for name, each in leads.items() if each.is_clear and each.value < 0]
     met = lead.is_clear and lead.value > 0 and not behind
     held = {
-        label: {name: [sum(pair[side].held), len(pair[side].held)] for name, pair in pairs.items() if name != NEW_SHAPE}
+        label: {name: [sum(pair[side].held), len(pair[side].held)] for name, pair in scored.items()}
         for side, label in enumerate((OURS, RIVAL))
     }
     withheld = "" if met else " It missed that, so `rlzoo advise` does not offer it."
@@ -66,7 +66,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     return {
         "method": f"{_DEVELOPMENT} Then we froze it, and ran it once against {RIVAL}, which at the time led the "
         f"board's eight entries on {TRACK}. None had a published result on another condition, so others may be "
-        f"stronger there. On {len(scored[0][0].runs)} new seeds, both run every condition, and also {TRACK} with a "
+        f"stronger there. On {len(pairs[TRACK][0].runs)} new seeds, both run every condition, and also {TRACK} with a "
         f"lasting error of a shape that {OURS} never met: that of rounding the start weights to 5 bits ({NEW_SHAPE}). "
         "The overall score is the board's, so it leaves that one out. Differences are taken seed by seed, with 95% "
         "intervals.",

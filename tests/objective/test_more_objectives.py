@@ -206,6 +206,7 @@ def test_a_default_base_decides_no_conflict(objective, tmp_path):
         ("gmpo+kpop", "silence its whole response"),
         ("score-centering+cis", "rho alone"),
         ("reinforce-pp:baseline=false,advantage=rloo", "no effect"),
+        ("odds+tis", "count twice"),
     ],
 )
 def test_an_unsound_pairing_is_refused(spec, message):
@@ -229,8 +230,3 @@ def test_odds_has_no_drift_between_two_tokens_where_a_capped_ratio_has():
         assert drift("odds", p, q) == pytest.approx(0, abs=2e-5)
     # The first token weighs 2 in place of 5, and the other 5/9: 0.1 * 2 * 0.5 - 0.9 * 5/9 * 0.5.
     assert drift("pg+tis", 0.5, 0.1) == pytest.approx(-0.15)
-
-
-def test_odds_refuses_a_second_weight_on_rho():
-    with pytest.raises(rlzoo.UserError, match="count twice"):
-        rlzoo.algorithm("odds+tis")
