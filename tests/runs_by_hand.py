@@ -93,7 +93,8 @@ def on_standard(name, seed=1, track="engine", suite=STANDARD, control=False, sto
         line["accuracy"] = None if line["step"] % settings.evaluation.every else line["accuracy"]
     metrics[0]["start_accuracy"] = 0.41
     metrics[-1] |= {"stopped": 1} if stop else {}
-    algorithm = AlgorithmRecord(name=name, settings={}, parts=(name,), control=control)
+    origin = "standard" if name == "odds" else ""
+    algorithm = AlgorithmRecord(name=name, settings={}, parts=(name,), control=control, developed_on=origin)
     changed = {"algorithm": algorithm, "suite": suite.record(), "track": track, "settings": settings}
     return StoredRun(stored_run(name, seed, steps=1).record.model_copy(update=changed), metrics)
 

@@ -73,6 +73,8 @@ def _other_algorithm(old: StoredRun, new: StoredRun) -> Iterator[str]:
         yield f"its record is of {'+'.join(before.parts)}, not {'+'.join(now.parts)}"
     elif (before.control, before.failed_rules) != (now.control, now.failed_rules):
         yield f"its record does not say, as {now.name}'s does, whether it is a control and which rules it fails"
+    elif before.developed_on != now.developed_on:
+        yield f"its record does not say, as {now.name}'s does, which suite it was developed on"
     elif before.settings != now.settings or not same_behaviour(before.behaviour, now.behaviour):
         yield f"its record has other settings or another behaviour than {now.name}"
 

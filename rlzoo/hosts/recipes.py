@@ -17,7 +17,7 @@ def recipes(algorithm: Algorithm) -> dict[str, Any]:
         "formulas": [part.formula for part in algorithm.parts.values() if part.formula],
         "thresholds": {name: value for name, value in settings if value and type(value) in (int, float)},
         "length_scaled": [name for part in algorithm.parts.values() for name in part.length_scaled],
-        "developed_on": next((part.developed_on for part in algorithm.parts.values() if part.developed_on), ""),
+        "developed_on": algorithm.developed_on,
         "trainers": {trainer: asdict(each) for trainer, each in made.items() if not isinstance(each, str)},
         # A refusal ends with a way round it, which would be another algorithm.
         "refused": {trainer: re.sub(r" \(.*\)$", "", each) for trainer, each in made.items() if isinstance(each, str)},

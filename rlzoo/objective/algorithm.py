@@ -81,6 +81,10 @@ class Algorithm:
         return any(part.control for part in self.parts.values())
 
     @property
+    def developed_on(self) -> str:
+        return next((part.developed_on for part in self.parts.values() if part.developed_on), "")
+
+    @property
     def remembers(self) -> bool:
         return bool(self._remembering)
 

@@ -31,6 +31,10 @@ class Cell:
     order: float | str | None = None
     tag: str = ""
 
+    @property
+    def tagged(self) -> str:
+        return f"{self.text} ({self.tag})" if self.tag else self.text
+
 
 Rows = list[dict[str, Cell]]
 """A table: each row has a cell under each heading."""
@@ -40,6 +44,14 @@ def estimate_cell(estimate: Estimate, form: str) -> Cell:
     if estimate.value is None:
         return Cell("n/a")
     return Cell(f"{estimate.value:{form}}", estimate.interval(form), estimate.value)
+
+
+def name_cell(row: Row) -> Cell:
+    """With axes, the rank's cell says that an entry is a control."""
+    algorithm, name = row.record.algorithm, printable(row.label)
+    tags = ["control"] * (algorithm.control and not row.record.suite.axes)
+    tags += [printable(f"developed on {algorithm.developed_on}")] * bool(algorithm.developed_on)
+    return Cell(name, order=name, tag=", ".join(tags))
 
 
 def as_text(value: object) -> str:
@@ -73,9 +85,7 @@ def cells(board: Board, row: Row) -> dict[str, Cell]:
     peak, final = (row.estimate(f"mismatch_{which}").value for which in ("peak", "final"))
     return {
         "Rank": rank,
-        "Algorithm": Cell(
-            printable(row.label), order=printable(row.label), tag="control" * row.record.algorithm.control
-        ),
+        "Algorithm": name_cell(row),
         "Collapsed": Cell(f"{row.collapsed}/{len(row.runs)}", order=row.collapsed),
         "Score": estimate_cell(row.estimate("score"), ".2f"),
         **{

@@ -1,7 +1,7 @@
 """The tables of a suite with axes, for the terminal, Markdown and HTML alike."""
 
 from rlzoo.files.text import printable
-from rlzoo.report.cells import Cell, Rows, cells, estimate_cell
+from rlzoo.report.cells import Cell, Rows, cells, estimate_cell, name_cell
 from rlzoo.scoring.intervals import Estimate
 from rlzoo.scoring.ladder import Ladder, Standing
 from rlzoo.scoring.leaderboard import Board, Row
@@ -21,8 +21,8 @@ HOW_TO_READ_LADDER = (
 )
 
 
-def _rank_and_name(label: str, place: Place | None, unranked_because: str | None, seeds: int) -> dict[str, Cell]:
-    name = Cell(printable(label), order=printable(label))
+def _rank_and_name(row: Row, place: Place | None, unranked_because: str | None, seeds: int) -> dict[str, Cell]:
+    name = name_cell(row)
     if place is None:
         reason = unranked_because or ""
         return {"Rank": Cell("incomplete" if reason.startswith("not run") else reason), "Algorithm": name}
@@ -32,7 +32,7 @@ def _rank_and_name(label: str, place: Place | None, unranked_because: str | None
 
 def _standing(entry: Standing) -> dict[str, Cell]:
     seeds = min(len(row.runs) for row in entry.rows.values())
-    named = _rank_and_name(entry.label, entry.place, entry.unranked_because, seeds)
+    named = _rank_and_name(entry.first_row, entry.place, entry.unranked_because, seeds)
     return named | {"Score": estimate_cell(entry.estimate(), ".2f")}
 
 
@@ -65,7 +65,7 @@ def result_cells(row: Row) -> dict[str, Cell]:
 
 def condition_table(board: Board) -> Rows:
     return [
-        _rank_and_name(row.label, row.place, row.unranked_because, len(row.runs)) | result_cells(row)
+        _rank_and_name(row, row.place, row.unranked_because, len(row.runs)) | result_cells(row)
         for row in board.rows
         if row.runs
     ]
@@ -91,17 +91,19 @@ def overall_table(ladder: Ladder) -> Rows:
 def paper_table(results: Results) -> Rows:
     """Without ranks, which mean little among a chosen few. Empty for other trainers' logs."""
     ladder = results.ladder
+    # Other suites have other columns, so beside `standard` they are left out, as they are from the CSV.
+    boards = [board for board in results.boards if not ladder or board.record.suite.scoring.combine == "standard"]
     if ladder and not ladder.is_standard:
         rows = overall_table(ladder)
     else:
-        by_track = [(board, row) for board in results.boards for row in board.rows if row.runs]
+        by_track = [(board, row) for board in boards for row in board.rows if row.runs]
         rows = [
-            {"Track": Cell(printable(board.title)), "Algorithm": Cell(printable(row.label))}
+            {"Track": Cell(printable(board.title)), "Algorithm": name_cell(row)}
             | (result_cells(row) if row.is_standard else dict(list(cells(board, row).items())[2:-2]))
             for board, row in by_track
         ]
     alike = all(row.keys() == rows[0].keys() for row in rows) and not results.foreign
-    unneeded = {"Rank", *(["Track"] if len(results.boards) == 1 else [])}
+    unneeded = {"Rank", *(["Track"] if len(boards) == 1 else [])}
     return [{name: cell for name, cell in row.items() if name not in unneeded} for row in rows] if alike else []
 
 

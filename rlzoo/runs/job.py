@@ -111,6 +111,7 @@ def _algorithm_record(algorithm: Algorithm) -> AlgorithmRecord:
             os.path.relpath(path, Path(source.path).parent): text for source in sources for path, text in source.helpers
         },
         control=algorithm.is_control,
+        developed_on=algorithm.developed_on,
     )
 
 

@@ -37,6 +37,8 @@ class AlgorithmRecord(BaseModel):
     helpers: dict[str, str] | None = None
     """The source of the user's modules that those files import. None in format 1, which did not look."""
     control: bool = False
+    developed_on: str = ""
+    """The suite whose results shaped it, if any did."""
     failed_rules: tuple[str, ...] = ()
     """The rules of `rlzoo check` that it failed when the run began."""
     pinned: dict[str, Any] = {}

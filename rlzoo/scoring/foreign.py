@@ -40,6 +40,7 @@ class ForeignRow:
         return {
             "algorithm": self.label,
             "control": False,
+            "developed_on": "",
             "rank": self.rank,
             "unranked_because": None if self.rank else "no accuracy, and no reward between -1 and 1",
             "tied_with": self.tied_with,

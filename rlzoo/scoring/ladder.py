@@ -37,6 +37,10 @@ class Standing:
         return [rung for rungs in self.rungs.values() for rung in rungs if rung not in self.rows]
 
     @property
+    def first_row(self) -> Row:
+        return next(iter(self.rows.values()))
+
+    @property
     def control(self) -> bool:
         return any(row.record.algorithm.control for row in self.rows.values())
 
@@ -68,6 +72,7 @@ class Standing:
         return {
             "algorithm": self.label,
             "control": self.control,
+            "developed_on": self.first_row.record.algorithm.developed_on,
             "rank": place and place.rank,
             "rank_range": place and [place.best, place.worst],
             "tied_with": list(place.tied_with) if place else [],

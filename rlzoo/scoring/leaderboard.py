@@ -113,6 +113,7 @@ class Row:
         return {
             "algorithm": self.record.algorithm.name,
             "control": self.record.algorithm.control,
+            "developed_on": self.record.algorithm.developed_on,
             "rank": self.rank,
             "unranked_because": self.unranked_because,
             "tied_with": self.tied_with,

@@ -6,7 +6,6 @@ from typing import Any
 from rlzoo.runs.stored import StoredRun
 from rlzoo.scoring.advice import listed
 from rlzoo.scoring.intervals import Mean
-from rlzoo.scoring.leaderboard import Row
 from rlzoo.studies.findings import Table
 from rlzoo.studies.holding import TRACK, rounded
 from rlzoo.studies.study import Batch, Setting, Study, ladder_of, with_interval
@@ -34,10 +33,6 @@ def _batches(setting: Setting) -> Iterator[Batch]:
         yield setting.batch([OURS, RIVAL], [track], SEEDS, changes)
 
 
-def _score(row: Row) -> Mean:
-    return Mean.of(row.by_seed("score"), "seeds")
-
-
 def _cells(ours: Mean, rival: Mean) -> list[str]:
     lead = ours - rival
     return [f"{ours.value:.2f}", f"{rival.value:.2f}", with_interval(lead, "+.3f"), lead.verdict("ahead", "behind")]
@@ -49,8 +44,9 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         rows = {row.label: row for row in ladder_of(runs, *changes).boards[track].rows}
         pairs[name] = rows[OURS], rows[RIVAL]
     scored = {name: pair for name, pair in pairs.items() if name != NEW_SHAPE}
-    overall = [Mean.over(list(map(_score, side))) for side in zip(*scored.values(), strict=True)]
-    lead, leads = overall[0] - overall[1], {name: _score(ours) - _score(rival) for name, (ours, rival) in pairs.items()}
+    scores = {name: [mean for row in pair if (mean := row.mean())] for name, pair in pairs.items()}
+    overall = [Mean.over([scores[name][side] for name in scored]) for side in (0, 1)]
+    lead, leads = overall[0] - overall[1], {name: ours - rival for name, (ours, rival) in scores.items()}
     behind = [name for name, each in leads.items() if each.is_clear and each.value < 0]
     met = lead.is_clear and lead.value > 0 and not behind
     held = {
@@ -59,7 +55,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     }
     withheld = "" if met else " It missed that, so `rlzoo advise` does not offer it."
     table = [
-        [name, *_cells(*map(_score, pair)), *(f"{sum(row.held)} of {len(row.held)}" for row in pair)]
+        [name, *_cells(*scores[name]), *(f"{sum(row.held)} of {len(row.held)}" for row in pair)]
         for name, pair in pairs.items()
     ]
     header = ["Condition", OURS, RIVAL, "Difference", "Verdict", f"{OURS} held", f"{RIVAL} held"]

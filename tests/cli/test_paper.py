@@ -5,8 +5,9 @@ import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
-from runs_by_hand import learning, on_standard
+from runs_by_hand import learning, on_standard, stored_run
 from scipy import stats
 
 import rlzoo
@@ -50,6 +51,16 @@ def test_chosen_rivals_join_on_the_tracks_that_were_run(cli, folders):
     assert not (folders / "mine/index.html").exists()
     assert "seeds_needed is how many" in cli(*words[:5]).out
     assert cli.json("compare", MINE, "tis", "mine")["rows"][0]["track"] == "engine"
+
+
+def test_every_table_says_what_an_entry_was_developed_on(cli, tmp_path):
+    publish([*entry("odds", {1: 0.9}), *entry("tis", {1: 0.9}), stored_run("grpo", 0)], tmp_path / "mixed")
+    printed = cli("leaderboard", "mixed", "--table", "t.tex", "t.csv").out
+    latex = (tmp_path / "t.tex").read_text()
+    assert latex.startswith(r"\begin{tabular}{lccccc}")
+    assert printed.count("odds (developed on standard)") == latex.count("(developed on standard)") == 1
+    origins = pd.read_csv(tmp_path / "t.csv", index_col="algorithm", keep_default_na=False)["developed_on"]
+    assert dict(origins) == {"odds": "standard", "tis": ""}
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex on PATH")

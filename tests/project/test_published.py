@@ -10,11 +10,13 @@ import torch
 from support import ROOT
 
 import rlzoo
+from rlzoo.bench.runner import grid_of_jobs
 from rlzoo.config.base import differences
 from rlzoo.config.suite import load_suite
 from rlzoo.objective.sources import installed
 from rlzoo.report.settings import settings_page
 from rlzoo.report.zoo import zoo_page
+from rlzoo.runs.job import describe
 from rlzoo.runs.results import compact, find_runs, to_four_digits
 from rlzoo.studies import catalogue
 from rlzoo.studies.findings import read_findings
@@ -84,6 +86,12 @@ def test_a_published_run_of_standard_begins_to_the_last_bit_as_it_did(tmp_path):
     again = [to_four_digits(line) for line in compact(find_runs(tmp_path)[0]).metrics]
     del again[-1]["accuracy"]  # a run is also evaluated at its last step
     assert again == [to_four_digits(line) for line in stored.metrics[:4]]
+
+
+def test_the_stored_runs_of_our_own_objective_say_where_it_was_developed(tmp_path):
+    (job,) = grid_of_jobs(load_suite("standard"), ["odds"], ["engine"], [1], tmp_path)
+    origins = {run.record.algorithm.developed_on for run in find_runs(BOARD / "results/standard/odds.results.json.gz")}
+    assert origins == {describe(job)[0].algorithm.developed_on} == {"standard"}
 
 
 def test_the_published_results_are_small():

@@ -107,6 +107,7 @@ FORGERIES = {
     ),
     "other settings": lambda run: run["record"]["algorithm"]["settings"].update(is_high=3),
     "a control": lambda run: run["record"]["algorithm"].update(control=True),
+    "another origin": lambda run: run["record"]["algorithm"].update(developed_on="ladder"),
 }
 
 

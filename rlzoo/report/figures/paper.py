@@ -58,7 +58,7 @@ def rows_as_latex(rows: Rows) -> str:
     """Each interval stands under its value, so that the table fits a page. It needs the booktabs package."""
 
     def shown(cell: Cell) -> str:
-        text, interval = (each.translate(_LATEX) for each in (cell.text, cell.interval))
+        text, interval = (each.translate(_LATEX) for each in (cell.tagged, cell.interval))
         return _stacked(text, rf"\scriptsize {interval}") if interval else text
 
     header = [_stacked(*(word.translate(_LATEX) for word in name.split(" ", 1))) for name in rows[0]]

@@ -27,7 +27,6 @@ class PartText:
     help: dict[str, str] = field(default_factory=dict)
     length_scaled: dict[str, Any] = field(default_factory=dict)
     """The unscaled default of each setting that a suite widens."""
-    developed_on: str = ""
 
     @property
     def paper_address(self) -> str | None:
@@ -49,6 +48,7 @@ class Entry:
     rows: Sequence[tuple[Board, Row]] = ()
     differences: Sequence[str] = ()
     """How it differs from its papers, on the front page's suite."""
+    developed_on: str = ""
 
     def widening(self, suite: str | None = None) -> float | None:
         """The factor on its bounds, if any: in that suite's runs, and by default on its own page."""
@@ -57,10 +57,6 @@ class Entry:
             return self.length_factor if self.widened else None
         factor = record.suite.length_factor
         return factor if _widened(record.algorithm.name, self.parts, record.algorithm.settings, factor) else None
-
-    @property
-    def developed_on(self) -> str:
-        return next((part.developed_on for part in self.parts if part.developed_on), "")
 
     @property
     def named_parts(self) -> list[PartText]:
@@ -104,7 +100,6 @@ def _installed_part(name: str) -> PartText:
         | {f"{each.__name__}, which it builds on": _class_source(each) for each in bases},
         setting_help(kind),
         {setting: kind.model_fields[setting].default for setting in kind.length_scaled},
-        kind.developed_on,
     )
 
 
@@ -119,8 +114,7 @@ def _users_part(name: str, text: str) -> PartText:
                     case ast.Assign(targets=[ast.Name(id=key)], value=ast.Constant(value=str(value))):
                         written[key] = value
     summary, _, notes = written.get("doc", "").partition("\n")
-    paper, formula, developed_on = (written.get(key, "") for key in ("paper", "formula", "developed_on"))
-    return PartText(name, summary, notes.strip(), paper, formula, {name: text}, developed_on=developed_on)
+    return PartText(name, summary, notes.strip(), written.get("paper", ""), written.get("formula", ""), {name: text})
 
 
 def _widened(name: str, parts: Sequence[PartText], settings: dict[str, Any], factor: float) -> dict[str, Any]:
@@ -163,7 +157,7 @@ def entries(content: Content) -> dict[str, Entry]:
     for label in sorted({*content.rows, *content.not_run, *zoo}):
         if rows := content.rows.get(label, []):
             stored, factor = rows[0][1].record.algorithm, rows[0][1].record.suite.length_factor
-            name, control = stored.name, stored.control
+            name, control, origin = stored.name, stored.control, stored.developed_on
             parts = [_users_part(n, stored.files[n]) if n in stored.files else part(n) for n in stored.parts]
             settings: dict[str, dict[str, Any]] = {}
             for _, row in rows:
@@ -175,11 +169,12 @@ def entries(content: Content) -> dict[str, Entry]:
                 built = widened(algorithm(label), factor := suite.length_factor)
             except UserError:
                 continue  # someone's unfinished file in algorithms/ must not cost them the pages
-            name, control, parts = label, built.is_control, [part(each) for each in built.parts]
+            name, control, origin = label, built.is_control, built.developed_on
+            parts = [part(each) for each in built.parts]
             settings = {f"Would run on {suite.name}": built.settings}
         scaled = _widened(name, parts, next(iter(settings.values())), factor)
         command = _command(content, label, name, rows)
         noted = content.suite.differences if content.suite else {}
         differences = [f"{each.name}: {noted[each.name]}" for each in parts if each.name in noted]
-        found[label] = Entry(label, parts, control, settings, scaled, factor, command, rows, differences)
+        found[label] = Entry(label, parts, control, settings, scaled, factor, command, rows, differences, origin)
     return found

@@ -59,7 +59,7 @@ def print_ladder(ladder: Ladder, with_published: bool = True) -> None:
 
 
 def print_foreign(table: pd.DataFrame) -> None:
-    print_frame("Other trainers' runs", table.drop(columns=["track", "control", "unranked_because"]))
+    print_frame("Other trainers' runs", table.drop(columns=["track", "control", "developed_on", "unranked_because"]))
     console().print(
         "They are scored by the ladder's rules, from each run's own start, on the signals that all of them logged, and "
         "on reward where some lack accuracy. They are never ranked among rlzoo's own.",

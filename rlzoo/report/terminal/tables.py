@@ -32,7 +32,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
 def print_cells(title: str, rows: Rows) -> None:
     """A narrow terminal has room for intervals only under their values."""
     gap = " " if console().width >= 130 else "\n"
-    shown = ([f"{cell.text}{gap}{cell.interval}".strip() for cell in row.values()] for row in rows)
+    shown = ([f"{cell.tagged}{gap}{cell.interval}".strip() for cell in row.values()] for row in rows)
     print_table(title, list(rows[0]) if rows else [], shown)
 
 
