@@ -29,6 +29,8 @@ _STANDARD_SERIES = ("k3_kl", "truncated", "grad_clipped")
 # Only the paper's claims and figures read these, and only of these algorithms.
 _FOR_CLAIMS, _IN_CLAIMS = ("J", "pcc", "rho_max"), {"grpo", "gspo", "tis", "distortion", "noise"}
 _WITH_TOKENS = ("grpo", "tis")
+FIGURE_SEED = 31
+"""On `standard` only this seed keeps its samples of log-probs, which are ten times the size of its series."""
 
 
 def find_runs(root: Path) -> list[StoredRun]:
@@ -65,7 +67,7 @@ def compact(run: StoredRun) -> StoredRun:
     kept = set(filter(is_kept, set().union(*run.metrics)))
     lines = [{key: value for key, value in line.items() if key in kept and value is not None} for line in run.metrics]
     metrics = lines[:1] + [to_four_digits(line) for line in lines[1:]]
-    with_tokens = record.algorithm.name in _WITH_TOKENS and not is_standard
+    with_tokens = record.algorithm.name in _WITH_TOKENS and (not is_standard or record.settings.seed == FIGURE_SEED)
     return StoredRun(run.record, metrics, run.tokens if with_tokens else ())
 
 

@@ -19,6 +19,7 @@ from rlzoo.studies import (
 )
 from rlzoo.studies.claims import study as claims
 
-_OF_STANDARD = (openings, phenomenon, pairs, holding, lasting, accounts, rescue, foretelling, own_objective)
-_OF_LADDER = (claims, base_rate, separation, order, dense_growth, real_mismatch, bias)
-STUDIES = {study.name: study for module in (*_OF_STANDARD, *_OF_LADDER) for study in module.STUDIES}
+_TESTS = (openings, phenomenon, pairs, holding, lasting)
+_QUESTIONS = (claims, dense_growth, accounts, rescue, foretelling, own_objective)
+_OF_LADDER = (base_rate, separation, order, real_mismatch, bias)
+STUDIES = {study.name: study for module in (*_TESTS, *_QUESTIONS, *_OF_LADDER) for study in module.STUDIES}

@@ -106,4 +106,4 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
 
 _COLUMNS = (("growth", "+.3f"), ("mismatch_final", ".2f"), ("accuracy", ".2f"))
 _QUESTION = "Does the discrepancy grow in a dense model as in an MoE, and what does replay remove?"
-STUDIES = [Study("dense-growth", "question", _QUESTION, _conclude, _batches)]
+STUDIES = [Study("dense-growth", "question", _QUESTION, _conclude, _batches, "standard")]

@@ -13,6 +13,7 @@ from rlzoo.studies.claims.effects import CLIPPING, DELTA_ZERO, DISTORTION, trend
 from rlzoo.studies.claims.rounding import FIGURE, Simulation
 
 _DYNAMICS = ("reward", "accuracy", "mismatch", "entropy")
+_ON_STANDARD = ("accuracy", "k3_kl", "mismatch", "entropy")
 _CURVES = {
     2: ("TIS against plain token clipping", ("grpo", "tis"), _DYNAMICS),
     4: ("the strength of token clipping", (*CLIPPING, "gspo"), _DYNAMICS),
@@ -33,7 +34,9 @@ def training_figures(rows: Mapping[str, Row]) -> Iterator[tuple[int, Figure]]:
     """Every figure whose runs are among `rows`."""
     for number, (title, names, signals) in _CURVES.items():
         if rows.keys() >= set(names):
-            yield _titled(curves({name: rows[name].histories for name in names}, "", signals), number, title)
+            # On `standard` the verdicts rest on k3, so it is drawn beside the paper's own measure.
+            shown = _ON_STANDARD if signals == _DYNAMICS and rows[names[0]].is_standard else signals
+            yield _titled(curves({name: rows[name].histories for name in names}, "", shown), number, title)
     if "tis" in rows and _tokens(rows["tis"]):
         yield _titled(_probabilities(rows["tis"]), 3, "each token's probability on both sides, under TIS")
     if rows.keys() >= {"gspo", "distortion"}:
@@ -43,7 +46,7 @@ def training_figures(rows: Mapping[str, Row]) -> Iterator[tuple[int, Figure]]:
 
 
 def _tokens(row: Row) -> Sequence[dict[str, Any]]:
-    """Samples of log-probs. Stored runs of `standard` keep none."""
+    """Samples of log-probs. Most stored runs of `standard` keep none."""
     return row.runs[min(row.runs)].tokens
 
 

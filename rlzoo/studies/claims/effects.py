@@ -1,4 +1,4 @@
-"""Each claim as an effect for each seed, and the verdict that its interval gives. LADDER.md states the tests."""
+"""Each claim as an effect for each seed, and the verdict that its interval gives. RULES.md states the tests."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

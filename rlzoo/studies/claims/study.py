@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from rlzoo.runs.results import FIGURE_SEED
 from rlzoo.runs.stored import StoredRun
 from rlzoo.scoring.leaderboard import Board
 from rlzoo.studies.claims import rounding
@@ -12,7 +13,7 @@ from rlzoo.studies.findings import Table
 from rlzoo.studies.study import Batch, Setting, Study, ladder_of
 
 _WHERE_GRPO_FAILS = ("engine", "precision-int3", "quantized")
-SEEDS, UNSEEN_SEEDS = range(1, 11), range(31, 41)
+SEEDS, UNSEEN_SEEDS = range(1, 11), range(FIGURE_SEED, FIGURE_SEED + 10)
 """`engine` takes the second, since its board was known when the measure of growth was chosen."""
 HEADER = ("Claim", "Verdict", "Effect", "Measured as")
 
@@ -55,4 +56,5 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     }
 
 
-STUDIES = [Study("claims", "claims", "Do the claims of arXiv 2602.01103 hold in a tiny model?", _conclude, _batches)]
+_QUESTION = "Do the claims of arXiv 2602.01103 hold in a tiny model?"
+STUDIES = [Study("claims", "claims", _QUESTION, _conclude, _batches, "standard")]
