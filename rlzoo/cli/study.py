@@ -78,7 +78,8 @@ def run(options: Options) -> Outcome:
                 runs = merged(runs, [StoredRun.read(job.folder) for job in jobs])
             if options.publish:
                 # Samples of log-probs are most of a stored run's size, and only the claims' figures read them.
-                publish(runs if study.kind == "claims" else [replace(each, tokens=()) for each in runs], kept)
+                whole = study.kind == "claims"
+                publish(runs if whole else [replace(each, tokens=()) for each in runs], kept, each_step=whole)
         # From the runs as they are stored, so that the stored ones give the same finding.
         finding = study.finding(setting, list(map(compact, runs)))
         path = write_finding(finding, _BOARD / FOLDER if options.publish else out)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -112,6 +113,8 @@ class StoredRun:
     metrics: list[dict[str, Any]]
     tokens: tuple[dict[str, Any], ...] = ()
     """Samples of the first and the last step's log-probs."""
+    each_step: Sequence[dict[str, Any]] = ()
+    """Where `metrics` has only means of blocks: what the early warning reads, with a line for every step."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,13 +1,15 @@
 """Scores the early warning on published runs that it was not developed on. Nothing is fitted here."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
 from rlzoo.diagnosis.early_warning import Alarm, replay
 from rlzoo.errors import UserError
+from rlzoo.runs.collapse import find_collapse
 from rlzoo.runs.stored import StoredRun
+from rlzoo.scoring.leaderboard import Board, build_boards
 from rlzoo.studies.findings import Table
 from rlzoo.studies.study import Setting, Study
 
@@ -24,13 +26,16 @@ class Case:
     """The first warning, unless it came only with the collapse or after it."""
 
 
-def _cases(setting: Setting) -> Iterator[Case]:
-    for track, board in setting.published.boards.items():
+def _cases(boards: Iterable[Board]) -> Iterator[Case]:
+    for board in boards:
         for row in board.rows:
-            if (row.record.algorithm.name, track) in DEVELOPED_ON:
+            if (row.record.algorithm.name, track := row.record.track) in DEVELOPED_ON:
                 continue
-            for history, scores in zip(row.histories, row.scores, strict=True):
-                collapse = scores.collapse.step if scores.collapse else None
+            for (_, run), scores in zip(sorted(row.runs.items()), row.scores, strict=True):
+                history = replace(run, metrics=list(run.each_step) or run.metrics).history()
+                # A block is dated by its last step, which would flatter the lead.
+                falls = (scores.collapse, find_collapse(history)) if scores.collapse else ()
+                collapse = min((each.step for each in falls if each), default=None)
                 in_time = (each for each in replay(history).alarms if collapse is None or each.step < collapse)
                 yield Case(track, collapse, scores.holds(row.record.suite.scoring), next(in_time, None))
 
@@ -69,9 +74,36 @@ class Tally:
         shares = map(str, (self.caught, self.false_alarms, self.false_warnings))
         return [*shares, "n/a" if self.median_lead is None else f"{self.median_lead:g}"]
 
+    def __str__(self) -> str:
+        lead = "" if self.median_lead is None else f", a median of {self.median_lead:g} steps ahead"
+        return (
+            f"caught {self.caught} collapses{lead}. It gave a false alarm in {self.false_alarms} runs that held, and "
+            f"{self.false_warnings} warnings were false"
+        )
 
-def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
-    cases = list(_cases(setting))
+
+def _by_cause(cases: Sequence[Case], caption: str) -> Table:
+    warned = [(each.alarm.cause, each.collapse is not None) for each in cases if each.alarm]
+    rows = [[name, str(Share.of([came for cause, came in warned if cause == name]))] for name in sorted(dict(warned))]
+    return Table(caption=caption, header=["Cause", "A collapse followed"], rows=rows)
+
+
+def _step_by_step(runs: Sequence[StoredRun]) -> tuple[str, list[Table]]:
+    if not (cases := list(_cases(build_boards(run for run in runs if run.each_step)))):
+        return "To score it as it runs live, a step at a time, add --stored benchmark/studies/claims in a checkout.", []
+    blocks = list(_cases(build_boards(replace(run, each_step=()) for run in runs if run.each_step)))
+    rows = [["each step", *Tally.of(cases).cells()], ["means of 20 updates", *Tally.of(blocks).cells()]]
+    return (
+        f"Read a step at a time, as it runs live, on {len(cases)} runs of the paper's claims, it {Tally.of(cases)}.",
+        [
+            Table(caption="The runs of the paper's claims", header=["Read by", *_HEADER], rows=rows),
+            _by_cause(cases, "Those runs, a step at a time, by the cause of the first warning"),
+        ],
+    )
+
+
+def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
+    cases = list(_cases(setting.published.boards.values()))
     whole = Tally.of(cases)
     caught, false_alarms = whole.caught, whole.false_alarms
     if not (caught.total and false_alarms.total):
@@ -79,35 +111,28 @@ def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
             f"The warning is scored on runs that collapsed and on runs that held. {setting.board} has {caught.total} "
             f"and {false_alarms.total} of them, without GRPO's on engine, exact and fresh."
         )
-    lead = "" if whole.median_lead is None else f", a median of {whole.median_lead:g} steps ahead"
     by_track = {track: [each for each in cases if each.track == track] for track in setting.published.boards}
     rows = [[name, *Tally.of(own).cells()] for name, own in ({"all": cases} | by_track).items() if own]
-    warned = [(each.alarm.cause, each.collapse is not None) for each in cases if each.alarm]
-    causes = [[name, str(Share.of([came for cause, came in warned if cause == name]))] for name in sorted(dict(warned))]
-    header = [
-        "Condition",
-        "Collapses caught",
-        "Alarms in runs that held",
-        "False warnings",
-        "Median lead (steps)",
-    ]
+    live, live_tables = _step_by_step(runs)
     return {
         "method": "The rule was fixed beforehand. It was made in view of public logs, the ladder and the pilot, "
         "and of GRPO's runs on engine, exact and fresh, which are left out here. Only a run's first warning counts. A "
         "collapse is caught if that came before its step. A warning is false if the run never collapsed, even if it "
-        "fell and recovered, or did not hold. Published runs keep one mean for each 20 updates, so a warning that is "
-        "ahead by less than that may count as late.",
-        "conclusion": f"The warning caught {caught} collapses{lead}. It gave a false alarm in {false_alarms} runs that "
-        f"held, and {whole.false_warnings} warnings were false. The target is to catch {CAUGHT:.0%}, with false alarms "
-        f"in at most {FALSE_ALARMS:.0%}.",
+        "fell and recovered, or did not hold. The target is judged on the board, whose runs keep one mean for each 20 "
+        "updates, so a warning that is ahead by less than that may count as late. We added the runs of the paper's "
+        "claims, which keep every step, later, and had by then looked at 27 of them. The rule is the same.",
+        "conclusion": f"On the board, the warning {whole}. The target is to catch {CAUGHT:.0%}, with false alarms in "
+        f"at most {FALSE_ALARMS:.0%}. {live}",
         "met": caught.count / caught.total >= CAUGHT and false_alarms.count / false_alarms.total <= FALSE_ALARMS,
         "runs": len(cases),
         "tables": [
-            Table(caption="Warnings", header=header, rows=rows),
-            Table(caption="By the cause of the first warning", header=["Cause", "A collapse followed"], rows=causes),
+            Table(caption="The board", header=["Condition", *_HEADER], rows=rows),
+            _by_cause(cases, "The board, by the cause of the first warning"),
+            *live_tables,
         ],
     }
 
 
+_HEADER = ("Collapses caught", "Alarms in runs that held", "False warnings", "Median lead (steps)")
 _QUESTION = "How many collapses can be foretold, at how many false alarms?"
-STUDIES = [Study("early-warning", "question", _QUESTION, _conclude, suite="standard")]
+STUDIES = [Study("early-warning", "question", _QUESTION, _conclude, suite="standard", shares="claims")]

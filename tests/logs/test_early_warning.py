@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from runs_by_hand import on_ladder
+from runs_by_hand import on_ladder, on_standard
 
 import rlzoo
 from rlzoo.config.suite import load_suite
@@ -13,6 +13,7 @@ from rlzoo.diagnosis.early_warning import Detector, replay
 from rlzoo.diagnosis.verdict import diagnose
 from rlzoo.report.terminal.progress import RunDisplay
 from rlzoo.runs.history import History
+from rlzoo.runs.results import find_runs, publish
 from rlzoo.scoring import advice
 from rlzoo.studies import foretelling
 from rlzoo.studies.study import Setting
@@ -210,3 +211,24 @@ def test_the_target_needs_both_shares(missed, false, met, monkeypatch, tmp_path)
 def test_a_board_without_a_collapse_cannot_score_it(monkeypatch, tmp_path):
     with pytest.raises(rlzoo.UserError, match="has 0 and 1 of them"):
         finding(monkeypatch, tmp_path, planted("tis", "engine", (None, 0.9)))
+
+
+def test_runs_that_keep_each_step_are_scored_as_the_warning_runs_live(monkeypatch, tmp_path):
+    def falling(surge):
+        return on_standard(
+            "a",
+            surge,
+            k3_kl=lambda t: np.where(np.arange(1, len(t) + 1) > surge, 0.016, 0.002),
+            accuracy=lambda t: np.where(np.arange(1, len(t) + 1) > 608, 0.0, 0.9),
+        )
+
+    # Both fall at step 609. Six of the last ten steps must be high, so they are warned at 607 and, too late, at 609.
+    publish([falling(601), falling(603)], tmp_path, each_step=True)
+    runs = find_runs(tmp_path)
+    board = planted("tis", "engine", (None, 0.0), (None, 0.9))
+    monkeypatch.setattr("rlzoo.scoring.leaderboard.find_runs", lambda _: board)
+    found = foretelling.STUDIES[0].finding(Setting(tmp_path, tmp_path, "standard"), runs)
+    assert found.tables[2].rows == [
+        ["each step", "1 of 2 (50%)", "0 of 0", "0 of 1 (0%)", "2"],
+        ["means of 20 updates", "1 of 2 (50%)", "0 of 0", "0 of 1 (0%)", "10"],
+    ]

@@ -180,11 +180,22 @@ def test_published_blocks_give_the_scores_of_the_whole_run(tmp_path):
     assert path.read_bytes() == before
 
 
+def test_each_step_is_published_only_when_asked_for_and_changes_no_block(tmp_path):
+    run = on_standard("a", k3_kl=lambda t: 0.002 + t)
+    publish([run], tmp_path / "plain")
+    (path,) = publish([run], tmp_path / "whole", each_step=True)
+    (plain,), (whole,) = find_runs(tmp_path / "plain"), find_runs(path)
+    assert (len(plain.each_step), plain.metrics[:]) == (0, whole.metrics[:])
+    assert [line["k3_kl"] for line in whole.each_step] == pytest.approx([line["k3_kl"] for line in run.metrics], 1e-3)
+    assert publish([whole], tmp_path / "again", each_step=True)[0].read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("series", ["series", "each_step"])
 @pytest.mark.parametrize("dropped", [0, 50])
-def test_a_results_file_without_a_block_is_refused(dropped, tmp_path):
-    (path,) = publish([on_standard("a")], tmp_path)
+def test_a_results_file_without_a_block_is_refused(dropped, series, tmp_path):
+    (path,) = publish([on_standard("a")], tmp_path, each_step=True)
     stored = json.loads(gzip.decompress(path.read_bytes()))
-    for values in stored["runs"][0]["series"].values():
+    for values in stored["runs"][0][series].values():
         del values[dropped]
     path.write_bytes(gzip.compress(json.dumps(stored).encode()))
     with pytest.raises(rlzoo.UserError, match="lacks some of its steps"):
