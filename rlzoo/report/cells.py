@@ -108,6 +108,7 @@ def caption(board: Board) -> str:
         f"Suite {suite.name}, version {suite.version}"
         + (f", modified ({', '.join(suite.changes)})" if suite.changes else "")
         + f". Sampler: {sampler.weights} weights, {sampler.activations} activations"
+        + (f", a lasting error of {sampler.weight_offset:.0%} in the weights" if sampler.weight_offset else "")
         + (f", {sampler.lag} steps behind" if sampler.lag else "")
         + (f". Run by {board.record.implementation}" if settings.engine.on_cluster else "")
         + f". {settings.steps} steps of {settings.optimiser.updates} updates"

@@ -39,23 +39,31 @@ def _batches(setting: Setting) -> Iterator[Batch]:
         yield setting.batch(["grpo"], rungs, UNSEEN_SEEDS if "engine" in rungs else SEEDS, changes)
 
 
-def _curve(name: str, row: Row) -> Line:
-    series = [history["mismatch"] for history in row.histories]
+def _curve(name: str, row: Row, signal: str) -> Line:
+    series = [history[signal] for history in row.histories]
     longest = max(series, key=len).steps
     blocks = np.array_split(longest, min(len(longest), 16))
     levels = [np.median(np.concatenate([each.between(b[0] - 1, b[-1]).values for each in series])) for b in blocks]
-    return Line(label=name, x=[float(block.mean()) for block in blocks], y=[round(float(y), 4) for y in levels])
+    return Line(label=name, x=[float(block.mean()) for block in blocks], y=[float(f"{y:.3g}") for y in levels])
 
 
-def _answer(growth: dict[str, Mean]) -> str:
+def _answer(growth: dict[str, Mean], form: str) -> str:
     excess, removed = growth["MoE"] - growth["dense"], growth["MoE"] - growth["MoE with R3"]
     if not excess.is_clear:
         return "These seeds cannot tell the two apart."
     if excess.value < 0:
         return "It grows faster in the dense model."
-    share, lowered = removed.value / excess.value, with_interval(removed, "+.3f")
+    share, lowered = removed.value / excess.value, with_interval(removed, form)
     doubt = "" if removed.is_clear else ", which these seeds cannot tell from nothing"
     return f"It grows faster in the MoE. R3 removes {share:.0%} of the difference: {lowered}{doubt}."
+
+
+def _cells(row: Row, form: str) -> dict[str, str]:
+    # The same error in the weights need not open the same gap in each model.
+    level = ("Opening k3", "opening_k3", ".4f") if row.is_standard else ("Final mismatch", "mismatch_final", ".2f")
+    columns = (("Growth", "growth", form), level, ("Accuracy", "accuracy", ".2f"))
+    held = {"Held": f"{sum(row.held)} of {len(row.held)}"}
+    return held | {title: row.estimate(score).text(digits) for title, score, digits in columns}
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
@@ -65,6 +73,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for name, changes in _models(setting).items()
         for ladder in [ladder_of(runs, *changes)]
     }
+    form, signal, level = ("+.2f", "k3_kl", "k3") if rows["MoE"][0].is_standard else ("+.3f", "mismatch", "mismatch")
     method = (
         f"GRPO trains the start model, the same under routing replay (R3), and its dense twin, on {listed(rungs)}. "
         f"Growth is {growth_in(rows['MoE'][0].record).words}. Under R3 the mismatch is that of the replayed pass, "
@@ -73,37 +82,32 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     if not all(row.by_seed("growth") for each in rows.values() for row in each):
         return {"method": method, "conclusion": "Some of these runs are too short, or too exact, to have a growth."}
     growth = {name: Mean.over([Mean.of(row.by_seed("growth"), name) for row in each]) for name, each in rows.items()}
-    figures = (
-        f"{with_interval(growth['MoE'], '+.3f')} in the MoE and {with_interval(growth['dense'], '+.3f')} in the twin"
-    )
+    figures = f"{with_interval(growth['MoE'], form)} in the MoE and {with_interval(growth['dense'], form)} in the twin"
     by_rung = [
-        f"On {rung} alone: {_answer({name: Mean.of(each[i].values('growth')) for name, each in rows.items()})}"
+        f"On {rung} alone: {_answer({name: Mean.of(each[i].values('growth')) for name, each in rows.items()}, form)}"
         for i, rung in enumerate(rungs)
         if len(rungs) > 1
     ]
     table = [
-        [name, rung, *(row.estimate(score).text(form) for score, form in _COLUMNS)]
+        {"Model": name, "Track": rung} | _cells(row, form)
         for name, each in rows.items()
         for rung, row in zip(rungs, each, strict=True)
     ]
     return {
         "method": method,
-        "conclusion": " ".join([f"Growth is {figures}. {_answer(growth)}", *by_rung]),
-        "tables": [
-            Table(caption="GRPO", header=["Model", "Track", "Growth", "Final mismatch", "Accuracy"], rows=table)
-        ],
+        "conclusion": " ".join([f"Growth is {figures}. {_answer(growth, form)}", *by_rung]),
+        "tables": [Table(caption="GRPO", header=list(table[0]), rows=[list(each.values()) for each in table])],
         "panels": [
             Panel(
                 title=rung,
                 x_label="step",
-                y_label="median mismatch",
-                lines=[_curve(name, rows[name][i]) for name in rows],
+                y_label=f"median {level}",
+                lines=[_curve(name, rows[name][i], signal) for name in rows],
             )
             for i, rung in enumerate(rungs)
         ],
     }
 
 
-_COLUMNS = (("growth", "+.3f"), ("mismatch_final", ".2f"), ("accuracy", ".2f"))
 _QUESTION = "Does the discrepancy grow in a dense model as in an MoE, and what does replay remove?"
 STUDIES = [Study("dense-growth", "question", _QUESTION, _conclude, _batches, "standard")]
