@@ -175,8 +175,11 @@ class Detector:
         return self.alarm if was_quiet else None
 
     def standing(self) -> list[Alarm]:
-        """The warnings, without the surges that passed before they could count as a move."""
-        moved_until = max((each.last for each in self._watches[self._measure].episodes), default=-math.inf)
+        """The warnings, without the surges that have passed and were brief or did no harm, as in runs that hold."""
+        watch = self._watches[self._measure]
+        if not (self.alarm or watch.ringing) and all(each.cause == _SURGE for each in self.alarms):
+            return []
+        moved_until = max((each.last for each in watch.episodes), default=-math.inf)
         return [each for each in self.alarms if each.cause != _SURGE or each.step <= moved_until or each == self.alarm]
 
     def ringing(self) -> list[Episode]:

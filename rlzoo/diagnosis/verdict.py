@@ -170,13 +170,11 @@ def _judge(history: History, detector: Detector) -> Diagnosis:
     if alarm:
         reason = f"{alarm.cause} as it does before a collapse, but none has come"
         return Diagnosis(history, scores, "warning", reason, alarm.step, tuple(moves), alarm)
-    reason = "nothing moved enough for a warning" if moves else f"no abnormal move in {', '.join(judged)}"
-    signs = [f"Mismatch surged at step {each.step:.0f}, and soon fell back." for each in detector.alarms[:1]]
-    signs += [
-        f"From step {each.onset:.0f}, {each.cause}. That also happens in healthy runs, so it is no warning."
-        for each in {each.cause: each for each in moves}.values()
-    ]
-    return Diagnosis(history, scores, "healthy", reason, None, tuple(moves), None, tuple(signs))
+    reason = "nothing moved far or long enough for a warning" if moves else f"no abnormal move in {', '.join(judged)}"
+    signs = {each.cause: f"From step {each.onset:.0f}, {each.cause}." for each in moves}
+    signs |= {each.cause: f"Mismatch surged at step {each.step:.0f}, and fell back." for each in detector.alarms[:1]}
+    notes = tuple(f"{sign} That also happens in healthy runs, so it is no warning." for sign in signs.values())
+    return Diagnosis(history, scores, "healthy", reason, None, tuple(moves), None, notes)
 
 
 def _not_learning(history: History, scores: RunScores) -> str | None:

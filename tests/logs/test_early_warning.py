@@ -119,20 +119,33 @@ def test_what_warns(series, cause):
         ({"grad_norm": times(10)}, "grad_norm rose"),
         ({"length": 900 * times(0.2)}, "length fell"),
         ({"mismatch": 0.01 * times(2.1)}, "mismatch rose"),
-        ({"mismatch": 0.01 * times(4, until=207)}, "soon fell back"),
+        ({"mismatch": 0.01 * times(4, until=207)}, "fell back"),
+        ({"mismatch": 0.01 * times(4, until=300)}, "fell back"),
     ],
 )
 def test_a_sign_that_is_often_harmless_is_only_a_note(series, note):
     run = diagnosed(**series)
     assert (run["verdict"], run["warning"], run["onset_step"], run["advice"]) == ("healthy", None, None, [])
-    assert note in run["notes"][-1]
+    assert sum(note in each for each in run["notes"]) == 1
 
 
-@pytest.mark.parametrize(("until", "verdict"), [(207, "healthy"), (260, "warning")])
-def test_a_surge_in_k3_alone_stands_if_it_lasted(until, verdict):
-    records = lines(reward=0.7, mismatch=0.06, k3_kl=0.002 * times(10, until=until))
-    assert len(alarms(records)) == 1
-    assert diagnose(History.from_metrics("", records, 2, 0, 0)).verdict == verdict
+@pytest.mark.parametrize(
+    ("k3", "reward", "warning"),
+    [
+        (times(10, until=207), 1, None),
+        (times(10, until=260), 1, None),
+        (times(10), 1, "mismatch rose"),
+        (times(10) * times(0.5, 260), 1, "mismatch rose"),
+        (times(10, until=260), times(0.6, 240, 300), "mismatch rose"),
+        (times(10, until=207), times(0.6, 300), "reward fell"),
+    ],
+    ids=["brief", "passed", "going on", "still high", "with a dip", "brief, before a dip"],
+)
+def test_a_surge_in_k3_stands_while_it_lasts_or_if_it_did_harm(k3, reward, warning):
+    records = lines(reward=0.7 * reward, mismatch=0.06, k3_kl=0.002 * k3)
+    assert alarms(records)[0][1] == "mismatch rose"
+    found = diagnose(History.from_metrics("", records, 2, 0, 0))
+    assert (found.verdict, found.alarm and found.alarm.cause) == ("warning" if warning else "healthy", warning)
 
 
 @pytest.mark.parametrize(
