@@ -12,7 +12,7 @@ from rlzoo.report.templates import render, require_ours
 from rlzoo.scoring.leaderboard import Board
 from rlzoo.studies.claims import rounding
 from rlzoo.studies.claims.effects import SLOPE, ClaimResult, growth_in
-from rlzoo.studies.claims.study import judge_board, verdict_row
+from rlzoo.studies.claims.study import judge_board, verdict_row, widening
 
 FORMAT = 1
 
@@ -42,8 +42,8 @@ def write_report(names: Sequence[str], board: Board | None, folder: Path) -> tup
     write_text(folder / "claims.json", to_json(result, indent=2) + "\n")
     shown = {"rows": map(verdict_row, verdicts), "table": table, "figures": sorted(figures)}
     growth = growth_in(board.record) if board else SLOPE
-    page = render(
-        "claims.md.jinja", caption=board and caption(board), no_forecast=NO_FORECAST, growth=growth.words, **shown
-    )
+    about = board and caption(board) + widening(board)
+    tuned = any(each.verdict == "by construction" for each in verdicts)
+    page = render("claims.md.jinja", caption=about, no_forecast=NO_FORECAST, growth=growth.words, tuned=tuned, **shown)
     write_text(folder / "README.md", page)
     return verdicts, result

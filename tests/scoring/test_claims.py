@@ -60,6 +60,16 @@ def test_on_standard_growth_counts_the_doublings_of_k3(claim, rises, wanted, eff
     assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect, abs=1e-3))
 
 
+@pytest.mark.parametrize(("rise", "wanted"), [(2, "inconclusive"), (16, "contradicted")])
+def test_the_floor_under_a_collapsed_runs_growth_decides_no_claim(rise, wanted):
+    fall = {"accuracy": lambda t: np.where(t < 0.7, 0.9, 0.0), "k3_kl": spike(0.002, rise, 0.4, 0.6)}
+    runs = [on_standard("distortion:delta=0", seed, **fall) for seed in (1, 2)]
+    runs += [on_standard("gspo", seed, k3_kl=spike(0.002, 32, 0.4, 0.6)) for seed in (1, 2)]
+    (found,) = judge_board(["distortion-down"], *build_boards(runs))
+    assert (found.verdict, "floor" in found.measure) == (wanted, rise < 10)
+    assert found.effect.value == pytest.approx(np.log2(max(rise, 10) / 32), abs=1e-3)
+
+
 def test_on_standard_the_claims_run_engine_on_ten_seeds_that_the_board_has_not(tmp_path):
     jobs = [job for batch in STUDIES["claims"].batches(Setting(tmp_path, tmp_path, "standard")) for job in batch.jobs]
     assert {job.track for job in jobs} == {"engine"}

@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter, StrMethodFormatter
 
 from rlzoo.diagnosis.early_warning import LIMITS
 from rlzoo.diagnosis.verdict import Diagnosis
@@ -53,9 +53,8 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
 def log_scale(axes: Axes) -> None:
     axes.set_yscale("log", nonpositive="mask")
     low, high = axes.get_ylim()
-    axes.yaxis.set_major_locator(
-        LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high / low < 15 else (1, 3) if high / low < 2000 else (1,))
-    )
+    subs = (1, 1.5, 2, 3, 5, 7) if high / low < 15 else (1, 3) if high / low < 2000 else (1,)
+    axes.yaxis.set_major_locator(AutoLocator() if high / low < 2 else LogLocator(subs=subs))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.yaxis.set_minor_formatter(NullFormatter())
 

@@ -1,5 +1,6 @@
 """Each claim as an effect for each seed, and the verdict that its interval gives. RULES.md states the tests."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from rlzoo.runs.history import History, Series
 from rlzoo.runs.record import Record
 from rlzoo.scoring.intervals import Estimate, over_seeds
 from rlzoo.scoring.scores import growth, score_run
-from rlzoo.scoring.standard import standard_scores
+from rlzoo.scoring.standard import COLLAPSED_RISE, standard_scores
 
 NO_GROWTH = 0.01
 """Growth under this counts as none: a tenth more mismatch after 1,000 updates."""
@@ -33,6 +34,8 @@ class Growth:
     of: Callable[[History], float | None]
     none_under: float
     some_over: float
+    floor: float = -math.inf
+    """What a collapsed run counts as, if it grew less."""
 
 
 SLOPE = Growth("the slope of log mismatch per 100 updates", lambda run: score_run(run).growth, NO_GROWTH, 0)
@@ -42,7 +45,8 @@ def growth_in(record: Record) -> Growth:
     if record.suite.scoring.combine != "standard":
         return SLOPE
     # A highest level is never under the opening one, so being above 0 would show nothing.
-    return Growth("the number of times that k3 doubled", lambda run: standard_scores(run, record).growth, 1, 1)
+    words = "the number of times that k3 doubled"
+    return Growth(words, lambda run: standard_scores(run, record).growth, 1, 1, math.log2(COLLAPSED_RISE))
 
 
 @dataclass(frozen=True)
@@ -175,10 +179,13 @@ def judge(
     seeds = sorted(set.intersection(*(set(runs.get(each, ())) for each in claim.algorithms)))
     of_seed = partial(claim.effect, measure=measure) if isinstance(claim.effect, _OfGrowth) else claim.effect
     effects = [of_seed([runs[each][seed] for each in claim.algorithms]) for seed in seeds]
-    effect, verdict = over_seeds(effects), "inconclusive"
-    if effect.low is not None and effect.high is not None:
+    effect, verdict, words = over_seeds(effects), "inconclusive", claim.measure
+    compared = claim.algorithms if seeds and isinstance(claim.effect, _OfGrowth) else ()
+    if unmeasured := [each for each in compared if all(measure.of(runs[each][n]) == measure.floor for n in seeds)]:
+        words += f"; but every run of {unmeasured[0]} collapsed first, and has only the rules' floor for a growth"
+    elif effect.low is not None and effect.high is not None:
         if effect.high < measure.none_under if claim.absence else effect.low > 0:
             verdict = "by construction" if name in tuned_to_show else "reproduced"
         elif effect.low > measure.some_over if claim.absence else effect.high < 0:
             verdict = "contradicted"
-    return ClaimResult(name, claim.statement, verdict, claim.measure, effect, len(effects) - effects.count(None))
+    return ClaimResult(name, claim.statement, verdict, words, effect, len(effects) - effects.count(None))

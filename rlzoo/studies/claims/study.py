@@ -29,9 +29,24 @@ def judge_board(names: Sequence[str], board: Board) -> list[ClaimResult]:
 
 
 def verdict_row(verdict: ClaimResult) -> tuple[str, ...]:
-    size = abs(verdict.effect.value or 0)
+    size = max(abs(each or 0) for each in (verdict.effect.value, verdict.effect.low, verdict.effect.high))
     effect = verdict.effect.text("+.0f" if size > 10 else "+.2f" if size > 0.5 else "+.4f")
     return verdict.statement, verdict.verdict, effect, verdict.measure
+
+
+def widening(board: Board) -> str:
+    if (factor := board.record.suite.length_factor) == 1:
+        return ""
+    return f" Our responses are short, so GSPO and its probes clip {factor:.1f} times as widely as in the paper."
+
+
+def _entries(board: Board) -> Table:
+    columns = (("growth", "+.2f" if board.rows[0].is_standard else "+.3f"), ("accuracy", ".2f"))
+    rows = [
+        [row.label, f"{sum(row.held)} of {len(row.held)}", *(row.estimate(key).text(form) for key, form in columns)]
+        for row in board.rows
+    ]
+    return Table(caption="The runs behind them", header=["Entry", "Held", "Growth", "Accuracy"], rows=rows)
 
 
 def _batches(setting: Setting) -> Iterator[Batch]:
@@ -48,10 +63,11 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     return {
         "method": f"Each claim is an effect that we measure once for each of {len(board.seeds)} seeds, on {track}, "
         f"where GRPO fails. Growth is {growth_in(board.record).words}. Brackets are 95% intervals. The last claim "
-        "needs no training.",
+        f"needs no training.{widening(board)}",
         "conclusion": f"Of {len(verdicts)} claims, {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.",
         "tables": [
-            Table(caption="Each claim", header=list(HEADER), rows=[list(verdict_row(each)) for each in verdicts])
+            Table(caption="Each claim", header=list(HEADER), rows=[list(verdict_row(each)) for each in verdicts]),
+            _entries(board),
         ],
     }
 
