@@ -59,11 +59,18 @@ def _answer(growth: dict[str, Mean], form: str) -> str:
 
 
 def _cells(row: Row, form: str) -> dict[str, str]:
-    # The same error in the weights need not open the same gap in each model.
     level = ("Opening k3", "opening_k3", ".4f") if row.is_standard else ("Final mismatch", "mismatch_final", ".2f")
     columns = (("Growth", "growth", form), level, ("Accuracy", "accuracy", ".2f"))
     held = {"Held": f"{sum(row.held)} of {len(row.held)}"}
     return held | {title: row.estimate(score).text(digits) for title, score, digits in columns}
+
+
+def _other_opening(moe: Row, twin: Row) -> list[str]:
+    """The same error in the weights need not open the same gap in each model."""
+    if not moe.is_standard:
+        return []
+    ratio = np.mean(twin.values("opening_k3")) / np.mean(moe.values("opening_k3"))
+    return [f"Growth counts from the opening k3, and the twin's is {ratio:.1f} times the MoE's."]
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
@@ -88,6 +95,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for i, rung in enumerate(rungs)
         if len(rungs) > 1
     ]
+    opening = _other_opening(rows["MoE"][0], rows["dense"][0])
     table = [
         {"Model": name, "Track": rung} | _cells(row, form)
         for name, each in rows.items()
@@ -95,7 +103,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     ]
     return {
         "method": method,
-        "conclusion": " ".join([f"Growth is {figures}. {_answer(growth, form)}", *by_rung]),
+        "conclusion": " ".join([f"Growth is {figures}. {_answer(growth, form)}", *by_rung, *opening]),
         "tables": [Table(caption="GRPO", header=list(table[0]), rows=[list(each.values()) for each in table])],
         "panels": [
             Panel(

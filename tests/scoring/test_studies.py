@@ -91,6 +91,7 @@ def test_on_standard_the_twin_is_the_long_one_and_growth_counts_doublings(tmp_pa
     ]
     found = finding("dense-growth", setting, runs)
     assert "R3 removes 25% of the difference" in found.conclusion
+    assert "the twin's is 1.0 times" in found.conclusion
     assert [(row[3][:5], row[4][:6]) for row in found.tables[0].rows] == [(f"+{n}.00", "0.0020") for n in (4, 3, 0)]
     assert [max(line.y) for line in found.panels[0].lines] == [0.032, 0.016, 0.002]
 
