@@ -109,7 +109,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
             Panel(
                 title=rung,
                 x_label="step",
-                y_label=f"median {level}",
+                y_label=f"median {level} of the runs not yet stopped",
                 lines=[_curve(name, rows[name][i], signal) for name in rows],
             )
             for i, rung in enumerate(rungs)
