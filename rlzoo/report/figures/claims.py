@@ -73,13 +73,13 @@ def _hacking(rows: Sequence[Row]) -> Figure:
 
 def _by_probability(row: Row) -> Figure:
     figure, (*spreads, drift) = panels(2 if _tokens(row) else 1)
-    low, high = (-0.3, 0.3) if row.is_standard else (-3, 2)
+    span = (-0.3, 0.3) if row.is_standard else (-3, 2)
     for index, key in enumerate(BIN_KEYS):
         for spread, sample in zip(spreads, _tokens(row)[-1:], strict=True):
             learner, sampler = (np.array(sample[side], dtype=float) for side in ("learner", "sampler"))
             gaps = (learner - sampler)[np.searchsorted(BIN_EDGES[1:-1], np.exp(learner)) == index] / np.log(10)
             shares = np.full(len(gaps), 1 / max(len(gaps), 1))
-            spread.hist(gaps.clip(low, high), 40, (low, high), weights=shares, histtype="step", color=f"C{index}")
+            spread.hist(gaps.clip(*span), 40, range=span, weights=shares, histtype="step", color=f"C{index}")
             spread.set(title="at the last step", xlabel="log10 rho", ylabel="share of the bin's tokens")
         smoothed = row.histories[0][key].smoothed()
         drift.plot(smoothed.steps, smoothed.values, label=f"({BIN_EDGES[index]:g}, {BIN_EDGES[index + 1]:g}]")
