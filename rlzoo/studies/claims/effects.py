@@ -44,8 +44,8 @@ SLOPE = Growth("the slope of log mismatch per 100 updates", lambda run: score_ru
 def growth_in(record: Record) -> Growth:
     if record.suite.scoring.combine != "standard":
         return SLOPE
-    # A highest level is never under the opening one, so being above 0 would show nothing.
     words = "the number of times that k3 doubled"
+    # A highest level is never under the opening one, so being above 0 would show nothing.
     return Growth(words, lambda run: standard_scores(run, record).growth, 1, 1, math.log2(COLLAPSED_RISE))
 
 
