@@ -14,7 +14,7 @@ from rlzoo.scoring.leaderboard import Row
 from rlzoo.studies.claims.effects import growth_in
 from rlzoo.studies.claims.study import UNSEEN_SEEDS
 from rlzoo.studies.findings import Line, Panel, Table
-from rlzoo.studies.study import Batch, Setting, Study, ladder_of, with_interval
+from rlzoo.studies.study import Batch, Setting, Study, ladder_of, run_cells, with_interval
 
 SEEDS = (61, 62, 63, 64, 65)
 
@@ -58,11 +58,8 @@ def _answer(growth: dict[str, Mean], form: str) -> str:
     return f"It grows faster in the MoE. R3 removes {share:.0%} of the difference: {lowered}{doubt}."
 
 
-def _cells(row: Row, form: str) -> dict[str, str]:
-    level = ("Opening k3", "opening_k3", ".4f") if row.is_standard else ("Final mismatch", "mismatch_final", ".2f")
-    columns = (("Growth", "growth", form), level, ("Accuracy", "accuracy", ".2f"))
-    held = {"Held": f"{sum(row.held)} of {len(row.held)}"}
-    return held | {title: row.estimate(score).text(digits) for title, score, digits in columns}
+def _level(row: Row) -> tuple[str, str, str]:
+    return ("Opening k3", "opening_k3", ".4f") if row.is_standard else ("Final mismatch", "mismatch_final", ".2f")
 
 
 def _other_opening(moe: Row, twin: Row) -> list[str]:
@@ -97,7 +94,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     ]
     opening = _other_opening(rows["MoE"][0], rows["dense"][0])
     table = [
-        {"Model": name, "Track": rung} | _cells(row, form)
+        {"Model": name, "Track": rung} | run_cells(row, _level(row))
         for name, each in rows.items()
         for rung, row in zip(rungs, each, strict=True)
     ]

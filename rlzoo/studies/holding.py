@@ -9,7 +9,7 @@ from rlzoo.errors import UserError
 from rlzoo.runs.stored import StoredRun
 from rlzoo.scoring.leaderboard import Row
 from rlzoo.studies.findings import Table
-from rlzoo.studies.study import Batch, Setting, Study, ladder_of
+from rlzoo.studies.study import Batch, Setting, Study, ladder_of, seeds_held
 
 MISSION = ("grpo", "dapo", "gspo", "gmpo", "tis", "icepop", "mis")
 TRACK, SEEDS, LEADERS, TARGET = "engine", (1, 2, 3), 3, 0.8
@@ -39,7 +39,7 @@ class _Variant:
         pairs = {label: (row, again[label]) for label, row in _entries(setting).items()}
         changed = [label for label, (before, after) in pairs.items() if before.holds != after.holds]
         same = len(pairs) - len(changed)
-        rows = [[label, *(f"{sum(row.held)} of {len(row.held)}" for row in both)] for label, both in pairs.items()]
+        rows = [[label, *map(seeds_held, both)] for label, both in pairs.items()]
         return {
             "method": f"The seven entries of the mission and the board's best others, up to three, run {TRACK} again, "
             f"{self.words}. An entry holds if most of its seeds do.",

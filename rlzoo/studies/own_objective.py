@@ -8,7 +8,7 @@ from rlzoo.scoring.advice import listed
 from rlzoo.scoring.intervals import Mean
 from rlzoo.studies.findings import Table
 from rlzoo.studies.holding import TRACK, rounded
-from rlzoo.studies.study import Batch, Setting, Study, ladder_of, with_interval
+from rlzoo.studies.study import Batch, Setting, Study, ladder_of, seeds_held, with_interval
 
 OURS, RIVAL = "odds", "score-centering"
 SEEDS = range(41, 46)
@@ -54,10 +54,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         for side, label in enumerate((OURS, RIVAL))
     }
     withheld = "" if met else " It missed that, so `rlzoo advise` does not offer it."
-    table = [
-        [name, *_cells(*scores[name]), *(f"{sum(row.held)} of {len(row.held)}" for row in pair)]
-        for name, pair in pairs.items()
-    ]
+    table = [[name, *_cells(*scores[name]), *map(seeds_held, pair)] for name, pair in pairs.items()]
     header = ["Condition", OURS, RIVAL, "Difference", "Verdict", f"{OURS} held", f"{RIVAL} held"]
     return {
         "method": f"{_DEVELOPMENT} Then we froze it, and ran it once against {RIVAL}, which at the time led the "

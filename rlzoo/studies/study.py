@@ -15,7 +15,7 @@ from rlzoo.runs.record import Record
 from rlzoo.runs.stored import StoredRun
 from rlzoo.scoring.intervals import Mean
 from rlzoo.scoring.ladder import Ladder, ladders
-from rlzoo.scoring.leaderboard import build_boards, read_boards
+from rlzoo.scoring.leaderboard import Row, build_boards, read_boards
 from rlzoo.studies.findings import Finding, Kind
 
 
@@ -117,6 +117,16 @@ def ladder_of(runs: Sequence[StoredRun], *changes: str) -> Ladder:
             f"The study's runs {'with ' + ', '.join(changes) if changes else ''} are missing. Run it whole."
         )
     return found[0]
+
+
+def seeds_held(row: Row) -> str:
+    return f"{sum(row.held)} of {len(row.held)}"
+
+
+def run_cells(row: Row, *others: tuple[str, str, str]) -> dict[str, str]:
+    """By heading, how an entry's runs went. Each other column is a heading, a score and its format."""
+    columns = (("Growth", "growth", "+.2f" if row.is_standard else "+.3f"), *others, ("Accuracy", "accuracy", ".2f"))
+    return {"Held": seeds_held(row)} | {title: row.estimate(score).text(form) for title, score, form in columns}
 
 
 def with_interval(mean: Mean | None, form: str = ".2f") -> str:

@@ -10,7 +10,7 @@ from rlzoo.scoring.leaderboard import Board
 from rlzoo.studies.claims import rounding
 from rlzoo.studies.claims.effects import CLAIMS, ClaimResult, growth_in, judge
 from rlzoo.studies.findings import Table
-from rlzoo.studies.study import Batch, Setting, Study, ladder_of
+from rlzoo.studies.study import Batch, Setting, Study, ladder_of, run_cells
 
 _WHERE_GRPO_FAILS = ("engine", "precision-int3", "quantized")
 SEEDS, UNSEEN_SEEDS = range(1, 11), range(FIGURE_SEED, FIGURE_SEED + 10)
@@ -41,12 +41,8 @@ def widening(board: Board) -> str:
 
 
 def _entries(board: Board) -> Table:
-    columns = (("growth", "+.2f" if board.rows[0].is_standard else "+.3f"), ("accuracy", ".2f"))
-    rows = [
-        [row.label, f"{sum(row.held)} of {len(row.held)}", *(row.estimate(key).text(form) for key, form in columns)]
-        for row in board.rows
-    ]
-    return Table(caption="The runs behind them", header=["Entry", "Held", "Growth", "Accuracy"], rows=rows)
+    table = [{"Entry": row.label} | run_cells(row) for row in board.rows]
+    return Table(caption="The runs behind them", header=list(table[0]), rows=[list(each.values()) for each in table])
 
 
 def _batches(setting: Setting) -> Iterator[Batch]:
