@@ -17,7 +17,6 @@ Recipes = Mapping[str, Mapping[str, Any]]
 Rows = dict[str, Mapping[str, Any]]
 """The ranked entries of one table of leaderboard.json."""
 
-_ON_LADDER = {"quantized": "precision", "async": "lag", "reuse": "reuse"}
 _REPLAY = {
     "verl": "actor_rollout_ref.actor.megatron.router_replay.mode=R3 "
     "actor_rollout_ref.rollout.enable_rollout_routing_replay=True",
@@ -41,11 +40,6 @@ def _withheld() -> list[str]:
     return published_figures("own-objective").get("withheld", [])
 
 
-def _held_in_study(name: str) -> Mapping[str, list[int]]:
-    """By condition, the seeds that held and all seeds, where the study `own-objective` ran this entry."""
-    return published_figures("own-objective").get("held", {}).get(name, {})
-
-
 def _held(row: Mapping[str, Any]) -> str:
     return f"{round(row['held_share'] * row['seeds'])} of {row['seeds']} seeds"
 
@@ -62,10 +56,6 @@ class Recommendation:
     def _tables(self) -> dict[str, Rows]:
         return _ranked(self.board.get("standard", {}).get("axes", {}))
 
-    @cached_property
-    def _ladder(self) -> dict[str, Rows]:
-        return _ranked({axis: each for axis, each in self.board.get("axes", {}).items() if axis not in self._tables})
-
     def _runs_here(self, name: str) -> bool:
         return name in self.recipes and self.setup.trainer not in self.recipes[name]["refused"]
 
@@ -81,10 +71,6 @@ class Recommendation:
                 names, used = fitting, [*used, condition]
         return used or [BASE]
 
-    @property
-    def _not_judged(self) -> list[str]:
-        return [each for each in self.setup.conditions if each not in self.judged_on]
-
     @cached_property
     def _scores(self) -> dict[str, float]:
         """Of the entries that ran every condition that is judged, best first."""
@@ -93,29 +79,15 @@ class Recommendation:
         scores = {name: fmean(table[name]["score"]["value"] for table in tables) for name in names}
         return dict(sorted(scores.items(), key=lambda each: -each[1]))
 
-    def _fails_mildest(self, name: str, axis: str) -> bool:
-        row = self._ladder.get(axis, {}).get(name)
-        return row is not None and row["breaking_point"] == self.board["axes"][axis]["rungs"][0]
-
-    def _objection(self, name: str) -> str | None:
+    def _why_not_offered(self, name: str) -> str:
         if (trainer := self.setup.trainer) and not self._runs_here(name):
             return f"{TRAINERS[trainer]} cannot run it: {self.recipes[name]['refused'][trainer]}"
-        if name in _withheld():
-            return "we developed it on this benchmark, and it missed its target in `rlzoo study own-objective`"
-        # Where the board is silent, that study or the ladder can still rule an entry out.
-        for condition in self._not_judged:
-            held, seeds = _held_in_study(name).get(condition, (1, 1))
-            if 2 * held <= seeds:
-                return f"under {STRESSES[condition]} it held in only {held} of {seeds} seeds"
-            if self._fails_mildest(name, _ON_LADDER[condition]):
-                return f"it fails the ladder's mildest test of {STRESSES[condition]}"
-        return None
+        return "we developed it on this benchmark, and it missed its target in `rlzoo study own-objective`"
 
     @cached_property
     def candidates(self) -> list[str]:
         """Best first. Empty if the board has nothing that the trainer can run."""
-        runnable = list(filter(self._is_offered, self._scores))
-        return [name for name in runnable if not self._objection(name)] or runnable
+        return list(filter(self._is_offered, self._scores))
 
     @property
     def algorithm(self) -> str:
@@ -162,7 +134,7 @@ class Recommendation:
         if difference := _suite().differences.get(self.algorithm):
             yield difference
         for name in list(self._scores)[: list(self._scores).index(self.algorithm)]:
-            yield f"{name} scores higher, but {self._objection(name)}."
+            yield f"{name} scores higher, but {self._why_not_offered(name)}."
         if unsure := [name for name in self.candidates[1:] if self._is_tied(name) and name not in self.alternatives]:
             yield f"The seeds scatter too much to place {listed(unsure)}, which scored well under it."
 
@@ -170,24 +142,26 @@ class Recommendation:
         for condition, table in self._tables.items():
             if (row := table.get(self.algorithm)) and row["held_share"] < 1:
                 yield f"Under {STRESSES[condition]}, it held in only {_held(row)}."
-        for condition, (held, seeds) in _held_in_study(self.algorithm).items():
-            if held < seeds and self.algorithm not in self._tables.get(condition, {}):
-                yield f"In the study own-objective it held in {held} of {seeds} seeds under {STRESSES[condition]}."
         if self.recipes[self.algorithm]["developed_on"]:
             yield "It was developed on this benchmark, as its rivals were not, so these scores may flatter it."
-        rows = ((axis, table[self.algorithm]) for axis, table in self._ladder.items() if self.algorithm in table)
-        breaks = {axis: row["breaking_point"] for axis, row in rows if row["breaking_point"]}
-        for axis in (mildest := [axis for axis in breaks if self._fails_mildest(self.algorithm, axis)]):
-            yield f"On the ladder, our test of extreme stress, it fails even the mildest test of {STRESSES[axis]}."
-        if harsher := [rung for axis, rung in breaks.items() if axis not in mildest]:
-            yield f"It gives way on these harsher rungs of the ladder: {listed(harsher)}."
+        yield from self._on_ladder()
         if (refusing := self.recipes[self.algorithm]["refused"]) and not self.setup.trainer:
             yield f"{listed([TRAINERS[each] for each in refusing])} cannot run it, so name your trainer."
 
+    def _on_ladder(self) -> Iterator[str]:
+        # Both suites have an axis named reuse. A condition of standard is its own only rung.
+        axes = {axis: each for axis, each in self.board.get("axes", {}).items() if each["rungs"] != [axis]}
+        rows = ((axis, table[self.algorithm]) for axis, table in _ranked(axes).items() if self.algorithm in table)
+        breaks = {axis: row["breaking_point"] for axis, row in rows if row["breaking_point"]}
+        for axis in (mildest := [axis for axis, rung in breaks.items() if rung == axes[axis]["rungs"][0]]):
+            yield f"On the ladder, our test of extreme stress, it fails even the mildest test of {STRESSES[axis]}."
+        if harsher := [rung for axis, rung in breaks.items() if axis not in mildest]:
+            yield f"It gives way on these harsher rungs of the ladder: {listed(harsher)}."
+
     def outside(self) -> Iterator[str]:
         yield from self.setup.doubts
-        if self._not_judged:
-            yield f"It is not yet judged on {listed(self._not_judged)}, so this rests on {listed(self.judged_on)}."
+        if not_judged := [each for each in self.setup.conditions if each not in self.judged_on]:
+            yield f"It is not yet judged on {listed(not_judged)}, so this rests on {listed(self.judged_on)}."
         suite = _suite()
         if len(self._scores) < (entries := len(suite.algorithms)):
             yield f"Of the suite's {entries} entries, only {len(self._scores)} are ranked on {listed(self.judged_on)}."

@@ -119,8 +119,9 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         "and of GRPO's runs on engine, exact and fresh, which are left out here. Only a run's first warning counts. A "
         "collapse is caught if that came before its step. A warning is false if the run never collapsed, even if it "
         "fell and recovered, or did not hold. The target is judged on the board, whose runs keep one mean for each 20 "
-        "updates, so a warning that is ahead by less than that may count as late. We added the runs of the paper's "
-        "claims, which keep every step, later, and had by then looked at 27 of them. The rule is the same.",
+        "updates, so a warning that is ahead by less than that may count as late. A lead is in its run's own steps, "
+        "which on reuse hold eight times the updates. We added the runs of the paper's claims, which keep every step, "
+        "later, and had by then looked at 27 of them. The rule is the same.",
         "conclusion": f"On the board, the warning {whole}. The target is to catch {CAUGHT:.0%}, with false alarms in "
         f"at most {FALSE_ALARMS:.0%}. {live}",
         "met": caught.count / caught.total >= CAUGHT and false_alarms.count / false_alarms.total <= FALSE_ALARMS,

@@ -43,16 +43,11 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     for name, (track, changes) in _conditions(setting).items():
         rows = {row.label: row for row in ladder_of(runs, *changes).boards[track].rows}
         pairs[name] = rows[OURS], rows[RIVAL]
-    scored = {name: pair for name, pair in pairs.items() if name != NEW_SHAPE}
     scores = {name: [mean for row in pair if (mean := row.mean())] for name, pair in pairs.items()}
-    overall = [Mean.over([scores[name][side] for name in scored]) for side in (0, 1)]
+    overall = [Mean.over([scores[name][side] for name in pairs if name != NEW_SHAPE]) for side in (0, 1)]
     lead, leads = overall[0] - overall[1], {name: ours - rival for name, (ours, rival) in scores.items()}
     behind = [name for name, each in leads.items() if each.is_clear and each.value < 0]
     met = lead.is_clear and lead.value > 0 and not behind
-    held = {
-        label: {name: [sum(pair[side].held), len(pair[side].held)] for name, pair in scored.items()}
-        for side, label in enumerate((OURS, RIVAL))
-    }
     withheld = "" if met else " It missed that, so `rlzoo advise` does not offer it."
     table = [[name, *_cells(*scores[name]), *map(seeds_held, pair)] for name, pair in pairs.items()]
     header = ["Condition", OURS, RIVAL, "Difference", "Verdict", f"{OURS} held", f"{RIVAL} held"]
@@ -68,7 +63,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         f"to be ahead overall, with an interval above 0, and behind on no condition.{withheld}",
         "met": met,
         "tables": [Table(caption="Scores", header=header, rows=[*table, ["overall", *_cells(*overall), "", ""]])],
-        "figures": {"withheld": [] if met else [OURS], "held": held},
+        "figures": {"withheld": [] if met else [OURS]},
     }
 
 

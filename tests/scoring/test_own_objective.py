@@ -32,7 +32,7 @@ def test_the_overall_score_leaves_out_the_new_error(tmp_path):
     assert list(rows) == ["engine", "quantized", "async", "reuse", "rounded", "overall"]
     assert rows["overall"][:2] == [f"{(3 * score(0.9) + score(0.95)) / 4:.2f}", f"{score(0.8):.2f}"]
     assert (found.met, found.figures["withheld"], found.runs) == (True, [], 30)
-    assert found.figures["held"]["odds"] == {name: [3, 3] for name in ("engine", "quantized", "async", "reuse")}
+    assert [row[5] for row in found.tables[0].rows[:-1]] == ["3 of 3"] * 5
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def advise():
         for track, ends in tracks.items()
         for seed, end in enumerate(ends, 1)
     ]
-    ladder = [*entry_runs("score-centering", {"lag": 0}), *entry_runs("tis", {"lag": 2})]
+    ladder = [*entry_runs("score-centering", {"lag": 0, "reuse": 0}), *entry_runs("tis", {"lag": 2, "reuse": 2})]
     board, known = as_json(build_boards([*runs, *ladder])), {name: recipes(rlzoo.algorithm(name)) for name in ENDS}
     return lambda **setup: Recommendation(Setup(**setup), board, known).as_dict()
 
@@ -71,12 +71,16 @@ def test_a_better_entry_that_the_trainer_refuses_is_named_and_a_scattered_one_is
     assert (result["native"], result["thresholds"]["is_high"]) == (True, 2)
 
 
-def test_where_the_board_is_silent_it_says_so_and_the_ladder_rules_an_entry_out(advise):
-    result = advise(lag=2, trainer="trl")
+def test_where_the_board_is_silent_it_says_so(advise):
+    result = advise(lag=2, trainer="verl")
     assert (result["algorithm"], result["conditions"], result["judged_on"]) == ("tis", ["async"], ["engine"])
     assert "not yet judged on async" in told(result, "outside")
-    assert "fails the ladder's mildest test" in told(result, "evidence")
+
+
+def test_a_failure_on_the_ladder_is_a_weakness_even_where_a_condition_has_the_same_name(advise):
+    assert "mildest test of many updates" in told(advise(), "weaknesses")
     assert "mildest test of asynchronous" in told(advise(), "weaknesses")
+    assert "mildest" not in told(advise(trainer="verl"), "weaknesses")
 
 
 def test_a_best_entry_that_fell_is_not_offered_as_a_cure():
@@ -107,19 +111,6 @@ def test_an_objective_of_ours_that_missed_its_target_is_not_advised(advise, own_
     assert result["algorithm"] == "tis"
     assert "score-centering" not in result["alternatives"]
     assert "score-centering scores higher, but we developed it on this benchmark" in told(result, "evidence")
-
-
-def test_a_failure_in_the_study_counts_where_the_board_is_silent(advise, own_objective):
-    assert advise(trainer="verl", lag=8)["algorithm"] == "tis"
-    own_objective["held"] = {"tis": {"engine": [1, 5], "async": [2, 5]}}
-    result = advise(trainer="verl", lag=8)
-    assert result["algorithm"] == "icepop"
-    assert "tis scores higher, but under asynchronous rollouts from older weights it held in only 2 of 5" in told(
-        result, "evidence"
-    )
-    weaknesses = told(advise(trainer="verl"), "weaknesses")
-    assert "2 of 5 seeds under asynchronous" in weaknesses
-    assert "1 of 5" not in weaknesses
 
 
 def test_advice_says_that_an_entry_was_developed_on_the_benchmark(advise):
