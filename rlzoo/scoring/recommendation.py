@@ -109,12 +109,20 @@ class Recommendation:
         return all(name in own["tied_with"] or other["rank"] < own["rank"] for own, other in pairs)
 
     @property
+    def _caution(self) -> str:
+        """A log shows neither lag nor updates, and `diagnose` prints the sentence without the weaknesses."""
+        unknown = [name for name, given in (("async", self.setup.lag), ("reuse", self.setup.updates)) if given is None]
+        rows = {name: self._tables.get(name, {}).get(self.algorithm) for name in unknown}
+        failed = [STRESSES[name] for name, row in rows.items() if row and not row["held"]]
+        return f" Do not use it with {' or '.join(failed)}, where most of its runs failed." if failed else ""
+
+    @property
     def sentence(self) -> str:
         stresses = listed([STRESSES[condition] for condition in self.setup.conditions])
         where = f" in {TRAINERS[self.setup.trainer]}" if self.setup.trainer else ""
         held = " and ".join(f"{_held(row)} on {condition}" for condition, row in self._rows.items())
         if all(row["held"] for row in self._rows.values()):
-            return f"For {stresses}{where}, use {self.algorithm}. It held in {held}."
+            return f"For {stresses}{where}, use {self.algorithm}. It held in {held}.{self._caution}"
         return (
             f"For {stresses}{where}, {self.algorithm} scores best, but it held in only {held}. "
             "Make the mismatch smaller first, if you can."

@@ -83,6 +83,12 @@ def test_a_failure_on_the_ladder_is_a_weakness_even_where_a_condition_has_the_sa
     assert "mildest" not in told(advise(trainer="verl"), "weaknesses")
 
 
+def test_the_answer_itself_warns_of_a_failure_under_a_stress_that_the_user_has_not_ruled_out(advise):
+    assert "Do not use it with many updates on one rollout" in advise()["sentence"]
+    assert "Do not" not in advise(updates=2)["sentence"]
+    assert "Do not" not in advise(sampler="fp8", trainer="verl")["sentence"]
+
+
 def test_a_best_entry_that_fell_is_not_offered_as_a_cure():
     runs = [on_standard("tis", seed, accuracy=learning(0.9, 0.5)) for seed in (1, 2)]
     found = Recommendation(Setup(), as_json(build_boards(runs)), {"tis": recipes(rlzoo.algorithm("tis"))})
