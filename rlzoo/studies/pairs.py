@@ -82,7 +82,8 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         better, worse = (_scores(entries(pair["axis"], pair[side][1])[pair[side][0]]) for side in _SIDES)
         gaps.append(better[0] - worse[0])
         signs[pair["axis"]].append([a.value > b.value + SAME for a, b in zip(better, worse, strict=True)])
-        names = (" with ".join(pair[side]).removesuffix(" with off") for side in _SIDES)
+        # The spaces let a long spec wrap in its cell.
+        names = (" with ".join(pair[side]).removesuffix(" with off").replace(",", ", ") for side in _SIDES)
         source = pair["source"] + " (second-hand)" * pair["second_hand"]
         sign = "Same sign" if gaps[-1].value > SAME else "Other sign"
         verdict = gaps[-1].verdict("Agrees", "Reversed", f"{sign}, but a tie")
