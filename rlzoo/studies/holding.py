@@ -31,8 +31,7 @@ class _Variant:
     changes: Callable[[Suite], list[str]]
 
     def batches(self, setting: Setting) -> Iterator[Batch]:
-        for label in _entries(setting):
-            yield setting.batch([label], [TRACK], SEEDS, self.changes(setting.suite()))
+        yield setting.batch(list(_entries(setting)), [TRACK], SEEDS, self.changes(setting.suite()))
 
     def conclude(self, setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         again = {row.label: row for row in ladder_of(runs, *self.changes(setting.suite())).boards[TRACK].rows}

@@ -194,14 +194,15 @@ def test_the_phenomenon_needs_learning_drift_and_a_fall(standard, controls_fall,
 @pytest.mark.parametrize("name", ["slower", "rounded"])
 def test_who_holds_is_set_against_the_board(standard, name, monkeypatch):
     batches = []
-    monkeypatch.setattr(Setting, "batch", lambda _, specs, tracks, seeds, changes: batches.append((*specs, changes)))
+    monkeypatch.setattr(Setting, "batch", lambda _, specs, tracks, seeds, changes: batches.append((specs, changes)))
     list(STUDIES[name].batches(standard))
-    assert [label for label, _ in batches] == [*holding.MISSION, "a", "b", "c"]
-    suite = load_suite("standard", batches[0][1])
+    [(labels, changes)] = batches
+    assert labels == [*holding.MISSION, "a", "b", "c"]
+    suite = load_suite("standard", changes)
     here, there = (each.run_settings("engine", 1) for each in (suite, STANDARD))
     assert here.steps * here.optimiser.learning_rate == there.steps * there.optimiser.learning_rate
     assert (here.steps, here.sampler.weight_offset) == ((2400, 0.05) if name == "slower" else (1200, 0))
-    runs = [on_standard(label, suite=suite, accuracy=learning(0.9, 0.5 if label == "a" else 2)) for label, _ in batches]
+    runs = [on_standard(label, suite=suite, accuracy=learning(0.9, 0.5 if label == "a" else 2)) for label in labels]
     found = finding(name, standard, runs)
     assert (found.met, found.conclusion[:7], found.conclusion[-8:]) == (True, "8 of 10", "grpo, a.")
 
