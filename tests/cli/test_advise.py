@@ -78,8 +78,11 @@ def test_the_output_ends_in_the_lines_to_paste(cli):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/diagnose.md"])
 def test_the_docs_quote_todays_answer(cli, page):
-    command, answer = (ROOT / page).read_text().partition("$ rlzoo advise ")[2].splitlines()[:2]
-    assert answer == cli.json("advise", *command.split())["sentence"]
+    quoted = (ROOT / page).read_text().partition("$ rlzoo advise ")[2].partition("```")[0]
+    command, answer, *rest = quoted.splitlines()
+    advice = cli.json("advise", *command.split())
+    assert answer == advice["sentence"]
+    assert {line.strip() for line in rest} - {"..."} <= set(advice["paste"].splitlines())
 
 
 def test_it_needs_no_torch():
