@@ -60,6 +60,7 @@ def test_standard_is_the_front_and_the_ladder_has_one_page(standard_site):
         r"1 tis differs 0\.8\d \[.*?\] 3/3 3/3 0\.94 .*? 2\.0x .*? 2 grpo differs 0\.1\d .*? 0/3 0/3 0\.00", text
     )
     assert "incomplete gspo widened 8.3× differs n/a 3/3 not run" in text  # noqa: RUF001
+    assert "An incomplete entry has not run every condition." in text
     assert "Not run yet: the conditions async, reuse." in text
     assert "0.36 million weights" in text
     assert "breaks at int4" in words(standard_site / "pages/ladder.html")
