@@ -140,3 +140,10 @@ def test_the_readmes_table_repeats_the_leaderboard():
     shown = re.findall(r"^\|.*", results, re.MULTILINE)
     assert len(shown) > 3
     assert set(shown) <= set((BOARD / "README.md").read_text().splitlines())
+
+
+def test_the_readme_quotes_the_early_warnings_record():
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    quoted = re.search(r"foretold (\d+) of the board's (\d+) collapses and (\d+) of (\d+) in other runs", readme)
+    found = json.loads((BOARD / "studies/early-warning.json").read_text())["conclusion"]
+    assert re.findall(r"caught (\d+) of (\d+)", found) == [quoted.group(1, 2), quoted.group(3, 4)]
