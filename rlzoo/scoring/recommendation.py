@@ -170,6 +170,9 @@ class Recommendation:
         yield from self.setup.doubts
         if not_judged := [each for each in self.setup.conditions if each not in self.judged_on]:
             yield f"It is not yet judged on {listed(not_judged)}, so this rests on {listed(self.judged_on)}."
+        others = [each for each in self._tables if each not in self.setup.conditions]
+        if untried := [each for each in others if self.algorithm not in self._tables[each]]:
+            yield f"It is not ranked on {listed(untried)}, so we cannot say how it does there."
         suite = _suite()
         if len(self._scores) < (entries := len(suite.algorithms)):
             yield f"Of the suite's {entries} entries, only {len(self._scores)} are ranked on {listed(self.judged_on)}."

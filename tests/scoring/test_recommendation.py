@@ -77,6 +77,11 @@ def test_where_the_board_is_silent_it_says_so(advise):
     assert "not yet judged on async" in told(result, "outside")
 
 
+def test_a_condition_that_the_choice_has_not_run_is_named(advise):
+    assert "not ranked on reuse, so" in told(advise(trainer="verl"), "outside")
+    assert "not ranked on" not in told(advise(), "outside")
+
+
 def test_a_failure_on_the_ladder_is_a_weakness_even_where_a_condition_has_the_same_name(advise):
     assert "mildest test of many updates" in told(advise(), "weaknesses")
     assert "mildest test of asynchronous" in told(advise(), "weaknesses")
