@@ -10,6 +10,7 @@ import rlzoo
 from rlzoo.backends.embedded.learner import EmbeddedLearner
 from rlzoo.backends.embedded.sampler import EmbeddedSampler
 from rlzoo.config.run import EngineSettings, OptimiserSettings, RolloutSettings, Track
+from rlzoo.config.suite import load_suite
 from rlzoo.files.tensors import load_tensors, save_tensors
 from rlzoo.models.load_model import load_model
 from rlzoo.studies.native_gap import native_gap
@@ -71,3 +72,16 @@ def test_a_quantized_sampler_leaves_its_mismatch_and_the_first_ratio_is_1(device
     assert metrics["grad_norm"] > 0
     assert metrics["mismatch"] > 0.05
     assert metrics["clip_fraction"] == 0
+
+
+def test_every_algorithm_has_the_cpus_gradient(device):
+    reference = load_model(START, EngineSettings(device="cpu"))
+    wanted, got = (EmbeddedLearner(each, OptimiserSettings(), RolloutSettings()) for each in (reference, on(device)))
+    for spec in load_suite("standard").algorithms:
+        algorithm = rlzoo.algorithm(spec)
+        asked = request(2, top_logprobs=algorithm.needs_top_logprobs)
+        rollout = EmbeddedSampler(reference, Track(weights="int8")).generate(asked)
+        given = experience(wanted, rollout, wanted.logprobs(rollout).routes)
+        for learner in (wanted, got):
+            learner.backward(given, algorithm, 0)
+        assert (got.gradient.cpu() - wanted.gradient).norm() <= 1e-3 * wanted.gradient.norm(), spec
