@@ -6,7 +6,7 @@ BARE ?= .venv-bare
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: bench test test-models test-trainers test-verl-job test-cluster wheels bare test-bare-gpu test-gpu lint verify docs findings speed speed-standard speed-real speed-gpu scaling memory roofline
+.PHONY: bench test test-models test-trainers test-verl-job test-cluster wheels bare test-bare-gpu test-gpu lint verify docs findings speed speed-standard speed-real speed-gpu memory-gpu scaling memory roofline
 
 bench: .venv/ready
 	$(BIN)/rlzoo bench grpo tis --suite standard --tracks engine --seeds 0 --out runs/first
@@ -29,6 +29,7 @@ test-cluster: .venv-cluster/ready
 # For a machine that has torch and no network: run this on one that has a network, and take $(WHEELS) along.
 wheels:
 	$(PYTHON) -m pip download --quiet --only-binary :all: $(FOR) --dest $(WHEELS) -r tests/gpu/requirements.txt
+	$(PYTHON) -m pip download --quiet --only-binary :all: $(FOR) --dest $(WHEELS) --no-deps megatron-core==0.16.1
 
 # Installs into a folder of its own, so the machine's Python stays as it is.
 bare:
@@ -73,6 +74,9 @@ speed-real: .venv/ready .venv-trainers/ready
 
 speed-gpu: bare
 	@PYTHONPATH=$(BARE) $(PYTHON) benchmark/speed/one_gpu.py $(DEVICE)
+
+memory-gpu: bare
+	@PYTHONPATH=$(BARE) $(PYTHON) benchmark/speed/real_size_gpu.py
 
 scaling memory roofline: .venv/ready
 	@$(BIN)/python benchmark/speed/$@.py

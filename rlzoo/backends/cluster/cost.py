@@ -25,7 +25,7 @@ def gpu_hours(settings: RunSettings, model: Architecture, plan: Plan, length_sha
     return seconds * settings.cluster.nodes * settings.cluster.gpus_per_node / 3600
 
 
-def _forward_flops(model: Architecture, length: float) -> float:
+def forward_flops(model: Architecture, length: float) -> float:
     """For one token of a sequence of this length."""
     experts = model.expert_parameters * model.active_experts / (model.experts or 1)
     weights = model.layers * (model.dense_parameters + experts) + model.vocabulary * model.width
@@ -37,7 +37,7 @@ def _learning_seconds(settings: RunSettings, model: Architecture, plan: Plan, re
     update = 3 + (megatron and settings.megatron.recompute)
     passes = 1 + 1 / settings.evaluation.base_every + update * settings.optimiser.epochs
     speed = _BF16_FLOPS if megatron and settings.megatron.precision == "bf16" else _FP32_FLOPS
-    return passes * responses * length * _forward_flops(model, length) / (speed * len(plan.learners))
+    return passes * responses * length * forward_flops(model, length) / (speed * len(plan.learners))
 
 
 def _sampling_seconds(
