@@ -74,7 +74,7 @@ def test_a_quantized_sampler_leaves_its_mismatch_and_the_first_ratio_is_1(device
     assert metrics["clip_fraction"] == 0
 
 
-def test_every_algorithm_has_the_cpus_gradient(device):
+def test_every_algorithm_has_the_kernels_gradient(device):
     reference = load_model(START, EngineSettings(device="cpu"))
     wanted, got = (EmbeddedLearner(each, OptimiserSettings(), RolloutSettings()) for each in (reference, on(device)))
     for spec in load_suite("standard").algorithms:

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda"])]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_it_samples_scores_and_learns_as_on_the_cpu(tmp_path, device, family):
+def test_it_samples_scores_and_learns_alike(tmp_path, device, family):
     tiny_model(family, tmp_path)
     cpu, gpu = (
         embedded_backend(load_model(tmp_path, EngineSettings(device=each)), RunSettings()) for each in ("cpu", device)

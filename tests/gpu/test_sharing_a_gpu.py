@@ -53,7 +53,7 @@ def test_updates_an_offload_a_sync_and_a_checkpoint(tmp_path, device, kind):
             assert learner.update(batch, algorithm, 0) == pytest.approx(wanted, rel=1e-3, abs=1e-5)
         trained = learner.logprobs(rollout, routes).logp
         assert_near(trained - start, local.learner.logprobs(rollout, routes).logp - start, 0.01)
-        torch.testing.assert_close(learner.base_logp(rollout, routes), start, atol=1e-4, rtol=0)
+        assert_near(learner.base_logp(rollout, routes), start)
 
         unreplayed = learner.logprobs(rollout).logp
         before = workers.inside(allocated)
@@ -67,7 +67,7 @@ def test_updates_an_offload_a_sync_and_a_checkpoint(tmp_path, device, kind):
         learner.update(batch, algorithm, 0)
         unbroken = learner.logprobs(rollout, routes).logp
         learner.load_state_dict(saved)
-        torch.testing.assert_close(learner.logprobs(rollout, routes).logp, trained, atol=1e-4, rtol=0)
+        assert_near(learner.logprobs(rollout, routes).logp, trained)
         learner.update(batch, algorithm, 0)
         assert_near(learner.logprobs(rollout, routes).logp - trained, unbroken - trained, 0.01)
 
