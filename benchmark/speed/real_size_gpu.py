@@ -58,7 +58,8 @@ def main(folder: Path) -> None:
     experience = Experience(rollout, rollout.mask, torch.ones(rows), old, old, None)
     batch = whole_batch(experience, algorithm, 0, response, lambda: old)
 
-    seconds, _ = [], rank.peak_gb()
+    torch.cuda.reset_peak_memory_stats()
+    seconds = []
     for _ in range(WARM_UP + UPDATES):
         began = time.perf_counter()
         rank.backward([Parcel(rollout, None, batch)] * MICRO_BATCHES, algorithm)

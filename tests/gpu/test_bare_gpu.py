@@ -1,7 +1,5 @@
 """The embedded back end on one GPU, with only what requirements.txt lists. Each test runs on the CPU too."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from support import START, assert_near, experience, request, trainer
@@ -30,17 +28,28 @@ def test_real_bf16_leaves_a_gap_between_cached_decoding_and_the_full_pass(device
     assert (1e-5 if device == "cuda" else 0) <= narrow["against_itself"]["logp_abs_diff_mean"] < 0.1
 
 
-@pytest.mark.parametrize("spec", ["gspo+tis", "score-centering", "m2po"])
-def test_gradients_equal_the_compiled_kernels(device, spec):
+def gradients(device, spec, prompts, weights):
+    """The device's, and the compiled kernel's."""
     algorithm, reference = rlzoo.algorithm(spec), load_model(START, EngineSettings(device="cpu"))
-    asked = replace(request(), top_logprobs=algorithm.needs_top_logprobs)
-    rollout = EmbeddedSampler(reference, Track(weights="int4")).generate(asked)
+    asked = request(prompts, top_logprobs=algorithm.needs_top_logprobs)
+    rollout = EmbeddedSampler(reference, Track(weights=weights)).generate(asked)
     wanted, got = (EmbeddedLearner(each, OptimiserSettings(), RolloutSettings()) for each in (reference, on(device)))
     # The routes are replayed, since rounding may break a router's tie the other way.
     given = experience(wanted, rollout, wanted.logprobs(rollout).routes)
     for learner in (wanted, got):
         learner.backward(given, algorithm, 0)
-    assert_near(got.gradient.cpu(), wanted.gradient, 1e-3)
+    return got.gradient.cpu(), wanted.gradient
+
+
+@pytest.mark.parametrize("spec", ["gspo+tis", "score-centering", "m2po"])
+def test_gradients_equal_the_compiled_kernels(device, spec):
+    assert_near(*gradients(device, spec, 4, "int4"), 1e-3)
+
+
+def test_every_algorithm_has_the_kernels_gradient(device):
+    for spec in load_suite("standard").algorithms:
+        got, wanted = gradients(device, spec, 2, "int8")
+        assert (got - wanted).norm() <= 1e-3 * wanted.norm(), spec
 
 
 def run_on(device, spec, track):
@@ -72,16 +81,3 @@ def test_a_quantized_sampler_leaves_its_mismatch_and_the_first_ratio_is_1(device
     assert metrics["grad_norm"] > 0
     assert metrics["mismatch"] > 0.05
     assert metrics["clip_fraction"] == 0
-
-
-def test_every_algorithm_has_the_kernels_gradient(device):
-    reference = load_model(START, EngineSettings(device="cpu"))
-    wanted, got = (EmbeddedLearner(each, OptimiserSettings(), RolloutSettings()) for each in (reference, on(device)))
-    for spec in load_suite("standard").algorithms:
-        algorithm = rlzoo.algorithm(spec)
-        asked = request(2, top_logprobs=algorithm.needs_top_logprobs)
-        rollout = EmbeddedSampler(reference, Track(weights="int8")).generate(asked)
-        given = experience(wanted, rollout, wanted.logprobs(rollout).routes)
-        for learner in (wanted, got):
-            learner.backward(given, algorithm, 0)
-        assert (got.gradient.cpu() - wanted.gradient).norm() <= 1e-3 * wanted.gradient.norm(), spec
