@@ -32,7 +32,8 @@ def visit(tab, site):
     watchers = {
         "pageerror": lambda error: faults.append(error),
         "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
-        "requestfailed": lambda request: faults.append(request.url),
+        # Leaving a page aborts the lazy images that it is still loading. A missing file fails otherwise.
+        "requestfailed": lambda request: request.failure == "net::ERR_ABORTED" or faults.append(request.url),
         "request": lambda request: request.url.startswith(site.as_uri()) or faults.append(request.url),
     }
     for event, watcher in watchers.items():
