@@ -15,17 +15,20 @@ def derive(*key: int | str) -> int:
 
 
 def sequence_seeds(count: int, *key: int | str) -> Seeds:
-    return _splitmix(np.array([derive(*key)], dtype=np.uint64), count)[0]
+    return streams(np.array([derive(*key)], dtype=np.uint64), count)[0]
 
 
 def uniforms(seeds: Seeds, count: int) -> NDArray[np.float32]:
     """[seq, count] draws from [0, 1). Each row depends on its own seed alone."""
-    return (_splitmix(seeds, count) >> np.uint64(40)).astype(np.float32) / np.float32(2**24)
+    return (streams(seeds, count) >> np.uint64(40)).astype(np.float32) / np.float32(2**24)
 
 
-def _splitmix(seeds: Seeds, count: int) -> Seeds:
-    # SplitMix64 is counter-based, so all the streams advance in one array operation.
-    state = seeds[:, None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+def streams(seeds: Seeds, count: int) -> Seeds:
+    """[seq, count] draws of SplitMix64. It is counter-based, so all the streams advance in one array operation."""
+    return mix(seeds[:, None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15))
+
+
+def mix(state: Seeds) -> Seeds:
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))

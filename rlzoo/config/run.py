@@ -174,6 +174,8 @@ class Track(Settings):
     """The seed of that draw, in place of the run's. With it, a fork on another seed keeps its parent's error."""
     rounded: Annotated[str, AfterValidator(_weight_format)] = "exact"
     """A lasting error of another shape: what rounding the start weights to this format would add to them."""
+    route_jitter: float = Field(default=0.0, ge=0, le=100)
+    """Fresh Gaussian noise on each token's choice of experts, as a share of the spread of its router's logits."""
 
     @property
     def staleness(self) -> int:

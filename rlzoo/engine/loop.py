@@ -92,14 +92,13 @@ class Trainer:
         if not all(math.isfinite(value) for value in metrics.values() if value is not None):
             return metrics | {"non_finite": 1}
 
-        on_schedule = evaluation.every and step % evaluation.every == 0
-        evaluated = {}
-        if on_schedule or (evaluation.every and step == self.settings.steps):
-            evaluated = self._evaluate(step)
+        # What is measured on held-out problems never steers training.
+        training = {name: value for name, value in metrics.items() if name.removeprefix("start_") not in EVALUATED}
+        self.state = self.algorithm.next_state(self.state, training)
+        if evaluation.every and (step % evaluation.every == 0 or step == self.settings.steps):
+            metrics |= self._evaluate(step)
             self.samples += groups.samples(self.task, step, "train")
-        # A longer run would not have evaluated here, and extending this one must give its figures.
-        self.state = self.algorithm.next_state(self.state, metrics | evaluated if on_schedule else metrics)
-        return metrics | evaluated
+        return metrics
 
     def _collect(self, step: int) -> tuple[Groups, Tensor, Metrics]:
         """The first round whole, then replacements for the groups that the algorithm drops; and which to train on."""
@@ -124,6 +123,7 @@ class Trainer:
                 break
         counts: Metrics = {
             "rounds": len(rounds),
+            "tokens_sampled": (sampled := sum(int(each.rollout.lengths.sum()) for each in rounds)),
             "groups_trained": settings.prompts - missing,
             "grader_timeouts": sum(each.timeouts for each in rounds),
         }
@@ -132,7 +132,7 @@ class Trainer:
         joined, trained = Rollout.join(rollouts), torch.cat(kept)
         if self.settings.engine.timings:
             self._tokens = {
-                "sampling": sum(int(each.rollout.lengths.sum()) for each in rounds),
+                "sampling": sampled,
                 "scoring": int(joined.lengths.sum()),
                 "updating": int(joined.lengths.view(len(trained), -1)[trained].sum()) * self.settings.optimiser.epochs,
             }

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlzoo.models.jitter import group_keys, normal_quantiles
 from rlzoo.models.model import Forward, Weights
 from rlzoo.models.precision import grid, wide
 from rlzoo.models.qwen3_files import Qwen3MoeConfig, parameter_shapes
@@ -44,7 +45,8 @@ class _Sequences(ctypes.Structure):
 class _Generation(ctypes.Structure):
     _fields_ = (
         *((name, c_int64) for name in ("count", "width", "group_size", "max_tokens")),
-        *_pointers("ids prompt_lengths lengths uniforms stops angles logp all_logp routes"),
+        *_pointers("ids prompt_lengths lengths uniforms stops angles logp all_logp routes keys quantiles"),
+        ("jitter", c_float),
         ("temperature", c_float),
         ("narrow", _Format),
         ("wide", _Format),
@@ -215,6 +217,7 @@ class NativeQwen3Moe(Qwen3Moe):
         stops[list(request.stop_ids)] = True
         logp, routes = torch.zeros(count, limit), self._empty_routes(count, width)
         all_logp = torch.zeros(count, limit, self.vocabulary) if request.top_logprobs else None
+        keys = torch.from_numpy(group_keys(request))
         job = _Generation(
             *(count, width, group, limit),
             *(_address(each, torch.long) for each in (ids, starts, lengths)),
@@ -222,6 +225,9 @@ class NativeQwen3Moe(Qwen3Moe):
             _address(stops, torch.bool),
             *(_address(each) for each in (_angles(self.config), logp, all_logp)),
             _address(routes, torch.uint8),
+            _address(keys, torch.uint64),
+            _address(normal_quantiles()),
+            request.route_jitter,
             request.temperature,
             _Format(*grid(activations)),
             _Format(*grid(wide(activations))),

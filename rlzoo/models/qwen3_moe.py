@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlzoo.models.decoding import decode
+from rlzoo.models.jitter import Jitter
 from rlzoo.models.model import Forward, Weights, route_dtype, used_inputs
 from rlzoo.models.packing import pack, unpacked
 from rlzoo.models.precision import round_to, wide
@@ -50,7 +51,8 @@ class Qwen3Moe:
     def generate(self, weights: Weights, activations: str, request: Request, given: Rollout | None) -> Rollout:
         capacity = max(map(len, request.prompts)) + request.max_tokens
         with torch.inference_mode():
-            decoder = Pass(self.config, weights, activations, capacity)
+            jitter = Jitter(request, self.config.num_hidden_layers, self.experts) if request.route_jitter else None
+            decoder = Pass(self.config, weights, activations, capacity, jitter)
             rollout = decode(decoder, activations, request, given, weights["lm_head.weight"].device)
         # Autograd refuses tensors that were made in inference mode.
         return Rollout(**{name: tensor.clone() for name, tensor in rollout.tensors().items()})
@@ -84,8 +86,16 @@ class _Projection(NamedTuple):
 class Pass:
     """The model's arithmetic with one set of weights. Given a capacity, it keeps a key-value cache."""
 
-    def __init__(self, config: Qwen3MoeConfig, weights: Weights, activations: str = "exact", capacity: int = 0) -> None:
+    def __init__(
+        self,
+        config: Qwen3MoeConfig,
+        weights: Weights,
+        activations: str = "exact",
+        capacity: int = 0,
+        jitter: Jitter | None = None,
+    ) -> None:
         self.config, self.weights, self.activations, self.capacity = config, weights, activations, capacity
+        self._jitter = jitter
         self.cache: dict[int, Tensor] = {}  # by layer, [key or value, seq, head, pos, dim]
         self._heads = (config.num_attention_heads, config.num_key_value_heads)
         self._projections = [self._joined(index) for index in range(config.num_hidden_layers)]
@@ -98,7 +108,8 @@ class Pass:
         """Final hidden states as [seq, pos, width], and routes as [seq, pos, layer, k]."""
         attend = partial(self._attend, ids.shape, None if visible is None else self._mask(visible, ids.shape[1]))
         forced = None if replay is None else replay.flatten(0, 1)
-        hidden, routes = self.layers(ids.flatten(), positions.expand_as(ids).flatten(), attend, forced)
+        noise = self._jitter.noise(ids, visible[:, -ids.shape[1] :]) if self._jitter and visible is not None else None
+        hidden, routes = self.layers(ids.flatten(), positions.expand_as(ids).flatten(), attend, forced, noise)
         return hidden.unflatten(0, ids.shape), None if routes is None else routes.unflatten(0, ids.shape)
 
     def feed(self, ids: Tensor, positions: Tensor, visible: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -108,9 +119,16 @@ class Pass:
 
     def select(self, rows: Tensor) -> None:
         self.cache = {layer: cached.index_select(1, rows) for layer, cached in self.cache.items()}
+        if self._jitter:
+            self._jitter.select(rows)
 
     def layers(
-        self, ids: Tensor, positions: Tensor, attend: Callable[..., Tensor], replay: Tensor | None
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        attend: Callable[..., Tensor],
+        replay: Tensor | None,
+        noise: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Over a flat list of tokens. Only `attend(layer, query, key, value)` knows which belong together."""
         stream, routes = self._embedding.index_select(0, ids), []
@@ -126,7 +144,8 @@ class Pass:
             stream = torch.addmm(stream, attended, self.weights[f"{layer}.self_attn.o_proj.weight"].T)
             normed = self._norm(stream, f"{layer}.post_attention_layernorm")
             if self.config.num_experts:
-                stream, chosen = self._mix(f"{layer}.mlp", stream, normed, None if replay is None else replay[:, index])
+                forced, shaken = (None if each is None else each[:, index] for each in (replay, noise))
+                stream, chosen = self._mix(f"{layer}.mlp", stream, normed, forced, shaken)
                 routes.append(chosen)
             else:
                 stream = stream + self._dense(f"{layer}.mlp", normed)
@@ -176,11 +195,14 @@ class Pass:
         inner = functional.silu(functional.linear(normed, gate)) * functional.linear(normed, up)
         return functional.linear(round_to(inner, self.activations), down)
 
-    def _mix(self, name: str, stream: Tensor, normed: Tensor, forced: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The stream with the experts' outputs added, and the experts chosen."""
+    def _mix(
+        self, name: str, stream: Tensor, normed: Tensor, forced: Tensor | None, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The stream with the experts' outputs added, and the experts chosen. Their gates never see the noise."""
         top_k = self.config.num_experts_per_tok
         logits = functional.linear(round_to(normed, wide(self.activations)), self.weights[f"{name}.gate.weight"])
-        chosen = logits.detach().topk(top_k).indices if forced is None else forced.long()
+        ranked = logits if noise is None else logits + noise * logits.std(-1, correction=0, keepdim=True)
+        chosen = ranked.detach().topk(top_k).indices if forced is None else forced.long()
         order = chosen.flatten().argsort(stable=True)
         gates = logits.gather(1, chosen).softmax(-1).flatten().index_select(0, order)
         tokens, sizes = order // top_k, chosen.flatten().bincount(minlength=self.config.num_experts)

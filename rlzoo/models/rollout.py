@@ -29,6 +29,8 @@ class Request:
     """Sample from only this many of the likeliest tokens, and report which. 0 samples from all."""
     top_p: float = 1.0
     """With `top_k`, from only the fewest of those that hold this share of their probability."""
+    route_jitter: float = 0.0
+    """Noise on the choice of experts, as `Track` defines it."""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Part(Settings, ABC):
         return {}
 
     def next_state(self, state: State, metrics: Mapping[str, Any]) -> State:
-        """Called after each rollout step, with that step's line of metrics."""
+        """Called after each rollout step, with that step's metrics of training. No held-out result is among them."""
         return state
 
     def rate_scale(self, batch: Batch) -> float | Tensor:

@@ -18,7 +18,7 @@ FORMAT = 2
 _PARTLY_OUTSIDE = ("task", "engine", "cluster", "vllm", "megatron")
 # Forks stored before these settings existed hashed their parent without them.
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "sampler": {"weight_offset": 0, "offset_seed": None, "rounded": "exact"},
+    "sampler": {"weight_offset": 0, "offset_seed": None, "rounded": "exact", "route_jitter": 0},
     "optimiser": {"max_grad_ratio": None},
 }
 

@@ -83,6 +83,8 @@ def _check_vllm(settings: RunSettings, model: Architecture, gpus: int) -> None:
         raise UserError(
             "vLLM keeps no start weights, so it cannot add their rounding error. Use weight_offset instead."
         )
+    if track.route_jitter:
+        raise UserError("vLLM cannot add route_jitter. Remove it: a real engine's own arithmetic flips routes.")
     if track.activations.startswith("int"):
         raise UserError(f"vLLM has no {track.activations} activations. Choose exact, bf16, fp16 or fp8.")
     if track.activations == "fp8" and track.weights != "fp8":

@@ -9,8 +9,19 @@ from torch import Tensor
 
 from rlzoo.config.run import Track
 from rlzoo.engine.faults import NamedTensors, SamplerWeights
+from rlzoo.errors import UserError
 from rlzoo.models.load_model import Loaded
+from rlzoo.models.model import Model
+from rlzoo.models.qwen3_moe import Qwen3Moe
 from rlzoo.models.rollout import Request, Rollout
+
+
+def _require_jitter(model: Model) -> None:
+    if not (isinstance(model, Qwen3Moe) and model.experts):
+        cause = "runs through transformers, whose routers it cannot reach" if model.experts else "has no experts"
+        raise UserError(
+            f"route_jitter changes the sampler's choice of experts, but this model {cause}. Choose another track."
+        )
 
 
 class EmbeddedSampler:
@@ -18,6 +29,8 @@ class EmbeddedSampler:
         self, loaded: Loaded, track: Track, synced: Collection[str] = (), decode_tokens: int = 65536, seed: int = 0
     ) -> None:
         """`synced` names the weights that every `sync` brings. The rest keep their loaded values."""
+        if track.route_jitter:
+            _require_jitter(loaded.model)
         self._model, self._device, self._track = loaded.model, loaded.device, track
         self._budget, self._shapes = decode_tokens, {name: loaded.weights[name].shape for name in synced}
         self._weights, self._step = SamplerWeights(track, seed, loaded.model.vocabulary_weights), 0
@@ -61,7 +74,7 @@ class EmbeddedSampler:
 
     def _split(self, request: Request) -> Iterator[tuple[slice, Request]]:
         """Whole groups, as many at a time as the cache's budget holds."""
-        group = request.group_size
+        group, request = request.group_size, replace(request, route_jitter=self._track.route_jitter)
         stride = max(1, self._budget // (group * (max(map(len, request.prompts)) + request.max_tokens)))
         for start in range(0, len(request.prompts), stride):
             rows = slice(start * group, (start + stride) * group)

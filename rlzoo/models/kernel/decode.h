@@ -13,14 +13,16 @@ struct Generation {
     float* logp;      // [count, max_tokens]
     float* all_logp;  // [count, max_tokens, VOCAB], or null
     uint8_t* routes;  // [count, width, LAYERS, TOP_K]
-    float temperature;
+    const uint64_t* keys;  // [count / group_size], for the jitter
+    const float* quantiles;
+    float jitter, temperature;
     Format narrow, wide;  // for the projections; for the router and the head
 
     Generation rows(int64_t first, int64_t most) const {
         Generation part = *this;
         part.count = std::min(most, count - first);
         part.ids += first * width, part.prompt_lengths += first, part.lengths += first;
-        part.logp += first * max_tokens, part.routes += first * width * ROUTE;
+        part.logp += first * max_tokens, part.routes += first * width * ROUTE, part.keys += first / group_size;
         if (uniforms) part.uniforms += first * max_tokens;
         if (all_logp) part.all_logp += first * max_tokens * VOCAB;
         return part;
@@ -31,6 +33,7 @@ struct Generation {
 struct Decoder : Pass {
     struct Response {
         int row, token;  // the token is the one whose output predicts the response's next
+        uint64_t key;    // that token's
     };
     std::vector<Response> going;
     Buffer head, logits, masses;
@@ -47,12 +50,15 @@ struct Decoder : Pass {
             std::fill_n(path(row), tokens.width, leader * job.width);
             for (int p = 0; p < job.prompt_lengths[row]; p++) {
                 path(row)[p] += p;
-                if (row == leader) tokens.add(job.ids[row * job.width + p], p, row);
+                if (row != leader) continue;
+                int id = job.ids[row * job.width + p];
+                tokens.keys.push_back(Jitter::key_after(p ? tokens.keys.back() : job.keys[row / job.group_size], id));
+                tokens.add(id, p, row);
             }
-            going.push_back({row, tokens.size() - 1});
+            going.push_back({row, tokens.size() - 1, tokens.keys.back()});
         }
         run(model, job.angles, false, false, job.count * job.width);
-        for (auto& [row, token] : going) {
+        for (auto& [row, token, key] : going) {
             int length = job.prompt_lengths[row], group = row / job.group_size;
             if (EXPERTS) std::copy_n(&tokens.routes[(token + 1 - length) * ROUTE], length * ROUTE, job.routes + row * job.width * ROUTE);
             if (row % job.group_size == 0) copy<HIDDEN>(stream.data + group * HIDDEN, stream.data + token * HIDDEN);
@@ -87,40 +93,42 @@ struct Decoder : Pass {
     }
 
     // The token that feeds `id` after `parent`, added unless another response has done so.
-    int child(int parent, int id, int position, int row, int place) {
+    Response child(Response from, int id, int position, int place) {
+        auto [row, parent, key] = from;
         int token = last_child[parent];
         while (token >= 0 && tokens.ids[token] != id) token = earlier_sibling[token];
         if (token < 0) {
-            token = tokens.add(id, position, row);
+            token = tokens.add(id, position, row), tokens.keys.push_back(Jitter::key_after(key, id));
             earlier_sibling[token] = last_child[parent], last_child[parent] = token;
         }
         path(row)[position] = tokens.rows[token] == row ? place : tokens.path(token)[position];
-        return token;
+        return {row, token, tokens.keys[token]};
     }
 
     void generate(const Prepared& model, const Generation& job) {
         tokens.width = padded(job.width), tokens.paths.resize(job.count * tokens.width);
         logits.reserve(job.count * VOCAB), masses.reserve(job.count * VOCAB), earlier_sibling.resize(job.count);
         transpose<VOCAB, HIDDEN>(model.weights.head, head.reserve(VOCAB * HIDDEN));
+        tokens.jitter = {job.quantiles, job.jitter};
         prefill(model, job), tokens.decoding = true;
         for (int t = 0, count = job.count / job.group_size; t < job.max_tokens; t++, count = tokens.size()) {
             predict(model, count, job.temperature);
             tokens.clear(), last_child.assign(count, -1);
             size_t kept = 0;
-            for (auto [row, parent] : going) {
-                int position = job.prompt_lengths[row] + t;
+            for (Response response : going) {
+                int row = response.row, parent = response.token, position = job.prompt_lengths[row] + t;
                 size_t cell = row * job.max_tokens + t;
                 int64_t& id = job.ids[row * job.width + position];
                 if (job.uniforms) id = draw(parent, job.uniforms[cell]), job.lengths[row] = t + 1;
                 job.logp[cell] = logits.data[parent * VOCAB + id];
                 if (job.all_logp) copy<VOCAB>(job.all_logp + cell * VOCAB, logits.data + parent * VOCAB);
                 if (t + 1 < job.max_tokens && (job.uniforms ? !job.stops[id] : t + 1 < job.lengths[row]))
-                    going[kept++] = {row, child(parent, id, position, row, row * job.width + position)};
+                    going[kept++] = child(response, id, position, row * job.width + position);
             }
             going.resize(kept);
             if (going.empty()) break;
             run(model, job.angles, false, false, job.count * job.width);
-            for (auto [row, token] : going)
+            for (auto [row, token, key] : going)
                 if (EXPERTS) std::memcpy(job.routes + (row * job.width + job.prompt_lengths[row] + t) * ROUTE, &tokens.routes[token * ROUTE], ROUTE);
         }
     }

@@ -11,10 +11,12 @@ struct Routing {
     int starts[EXPERTS + 1];           // of each expert's part of `sorted`
 
     // A token in each lane. `logits` needs room for whole vectors of them.
-    void choose(int tokens, const float* logits) {
+    void choose(const Tokens& all, int layer, const float* logits) {
+        int tokens = all.size();
         for (int first = 0; first < tokens; first += LANES) {
             Vec left[EXPERTS];
             transpose<LANES, EXPERTS>(logits + first * EXPERTS, (float*)left);
+            if (all.jitter.size) shake(all, first, layer, left);
             for (int k = 0; k < TOP_K; k++) {
                 Vec top = splat(-INFINITY);
                 Ints best{};  // stays in range when the logits are NaN
@@ -23,6 +25,20 @@ struct Routing {
                 for (int t = 0; t < std::min(LANES, tokens - first); t++) experts[(first + t) * TOP_K + k] = best[t];
             }
         }
+    }
+
+    static void shake(const Tokens& all, int first, int layer, Vec* logits) {
+        Vec mean{}, spread{};
+        alignas(64) float noise[EXPERTS][LANES];
+        UNROLLED for (int e = 0; e < EXPERTS; e++) mean += logits[e];
+        mean *= 1.f / EXPERTS;
+        UNROLLED for (int e = 0; e < EXPERTS; e++) spread += (logits[e] - mean) * (logits[e] - mean);
+        for (int t = 0; t < LANES; t++) {
+            spread[t] = std::sqrt(spread[t] * (1.f / EXPERTS));
+            uint64_t key = all.keys[std::min(first + t, all.size() - 1)];
+            for (int e = 0; e < EXPERTS; e++) noise[e][t] = all.jitter.noise(key, layer * EXPERTS + e);
+        }
+        UNROLLED for (int e = 0; e < EXPERTS; e++) logits[e] += at(noise[e]) * spread;
     }
 
     // The gates come from the current logits, also when the experts are replayed.
@@ -92,7 +108,7 @@ OUTLINED void mlp_forward(Tokens& tokens, int layer, bool replay, const LayerTen
     }
     Routing& routing = saved.routing;
     routing.experts.resize(count * TOP_K);
-    if (!replay) routing.choose(count, logits);
+    if (!replay) routing.choose(tokens, layer, logits);
     for (int t = 0; t < count; t++)
         for (int k = 0; k < TOP_K; k++) {
             uint8_t& route = tokens.routes[t * ROUTE + layer * TOP_K + k];

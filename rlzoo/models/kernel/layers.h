@@ -48,18 +48,34 @@ struct alignas(64) LayerMatrices {
     }
 };
 
+// Noise on the sampler's choice of experts. jitter.py says how it is keyed.
+struct Jitter {
+    const float* quantiles;  // 4096, of the normal distribution
+    float size;              // 0 for none
+
+    static uint64_t mix(uint64_t state) {
+        state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9;
+        state = (state ^ state >> 27) * 0x94D049BB133111EB;
+        return state ^ state >> 31;
+    }
+    static uint64_t key_after(uint64_t key, int id) { return mix(mix(key) + id); }
+    float noise(uint64_t key, int draw) const { return size * quantiles[mix(key + (draw + 1) * 0x9E3779B97F4A7C15) >> 52]; }
+};
+
 // Tokens to compute together. Sequences that begin alike share their tokens, so these form a tree.
 struct Tokens {
     std::vector<int> ids, positions, rows;  // a token's row is the first sequence that has it
     std::vector<uint8_t> routes;            // [token, LAYERS, TOP_K]
     std::vector<int> paths;                 // [row, width]: where the key and value of each position are kept
     std::vector<int> spans, blocks;         // the first token of each span, and the first span of each block; then the ends
+    std::vector<uint64_t> keys;             // of each token's jitter; only the sampler has them
+    Jitter jitter{};
     int width;
     bool decoding = false;  // every token then belongs to another sequence
 
     int size() const { return ids.size(); }
     const int* path(int token) const { return &paths[(size_t)rows[token] * width]; }
-    void clear() { ids.clear(), positions.clear(), rows.clear(); }
+    void clear() { ids.clear(), positions.clear(), rows.clear(), keys.clear(); }
     int add(int id, int position, int row) {
         ids.push_back(id), positions.push_back(position), rows.push_back(row);
         return size() - 1;
