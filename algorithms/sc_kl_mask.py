@@ -12,8 +12,8 @@ class ScoreCenteringKLMask(ScoreCentering):
     """Score centering that drops the positions where the learner's whole distribution is far from the sampler's.
 
     The mask does not depend on the sampled token, so what remains is still centred. This is `sc_kl03` of
-    yichuan-w/Async-RL-Science. The authors' full recipe adds a KL penalty that is set by each token's age, which a
-    batch does not hold. Dropped positions stay in the divisor.
+    yichuan-w/Async-RL-Science. The authors' full recipe adds the penalty of `sc-kl-penalty`.
+    Dropped positions stay in the divisor.
     """
 
     paper = "Mang and Wang 2026, Beyond Score Centering"

@@ -22,9 +22,10 @@ def _segment_means(values: Tensor, batch: Batch, size: int) -> Tensor:
 class TRIAGE(ClippedObjective):
     """TIS that acts on stretches where the learner is below the sampler: it spares bad responses and lifts good ones.
 
-    With d = log(r rho), the gate G acts on the tokens with A < 0 and d < 0. It is 0.3 where their segment's mean d is
-    under -0.5, and 0.1 under -1.5. One token with d under -6 holds it to 0.55, and two to 0.1. The repair acts where
-    A > 0, on x, the amount by which a segment's mean d is under -0.03. Its beta^2 is 5e-4.
+    With d = log rho, the gate G acts on the tokens with A < 0 and d < 0. It is 0.3 where their segment's mean d is
+    under -0.5, and 0.1 under -1.5. One token with d under -6 holds it to 0.55, and two to 0.1. So it stays as it is
+    through a step's updates. The repair follows the learner: where A > 0, it acts on x, the amount by which a segment's
+    mean log(r rho) is under -0.03. Its beta^2 is 5e-4.
 
     These are the settings that InfiXAI/TRIAGE gives for the paper's runs. G is normalised within each response, as
     its notes say that the paper does; its code normalises over the whole update.
@@ -67,7 +68,7 @@ class TRIAGE(ClippedObjective):
 
     def surrogate(self, batch: Batch) -> Term:
         gap, term = batch.logp - batch.rollout_logp, self.clip(self.ratio(batch), batch)
-        gate = self.gate(gap.detach(), batch)
+        gate = self.gate(batch.log_rho, batch)
         # The floor is under any real mean, and keeps a response with no scored token finite.
         weight = gate / batch.response_mean(gate).clamp(min=0.01) * bounded_exp(batch.log_rho).clamp(max=self.cap)
         shortfall = (-0.03 - _segment_means(gap, batch, self.repair_size)).relu() * (batch.advantage > 0)

@@ -81,7 +81,7 @@ def awkward_steps(algorithm: Algorithm, seed: int) -> Faults:
     (line,) = sample_lines(algorithm, batch, range(batch.step + 2, batch.step + 3))
     plain = {name: value for name, value in line.items() if name not in OCCASIONAL}
     lines: dict[str, dict[str, Any]] = {
-        "a step that measures neither accuracy nor kl_to_base": plain
+        "a step that does not measure kl_to_base": plain
         | {"kl_to_base": line["kl_to_base"] if algorithm.needs_ref_logp else None},
         **{name: line | changes for name, changes in _ENDINGS.items()},
     }

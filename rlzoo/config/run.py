@@ -182,6 +182,10 @@ class Track(Settings):
         """The most steps by which the sampler can be behind."""
         return self.lag + self.sync_every - 1
 
+    def steps_behind(self, step: int) -> int:
+        """Those that the learner has made since the weights with which this step samples."""
+        return step - 1 - max(0, step - 1 - self.lag) // self.sync_every * self.sync_every
+
 
 class Workload(Settings):
     """What a suite fixes for all of its runs."""

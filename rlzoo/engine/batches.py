@@ -81,6 +81,7 @@ def whole_batch(
         entropy=(torch.zeros_like(logp) if entropy is None else entropy) if algorithm.needs_entropy else None,
         state=experience.state,
         step=experience.step,
+        age=experience.age,
         screened=True,
     )
     return algorithm.prepare(whole, seed)

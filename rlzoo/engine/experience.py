@@ -32,6 +32,7 @@ class Experience:
     old_entropy: Tensor | None = None  # [seq, tok], where the algorithm needs entropy
     state: Mapping[str, Any] = field(default_factory=dict)
     step: int = 1
+    age: int = 0
 
     def _mapped(self, change: Callable[[Any], Any]) -> "Experience":
         rowed = {name: value for name, value in vars(self).items() if isinstance(value, Tensor | Rollout)}

@@ -203,9 +203,10 @@ class Trainer:
             step=step,
         )
         results: dict[str, list[float]] = defaultdict(list)
+        age = self.settings.sampler.steps_behind(step) * len(mini_batches)
         for index, rows in enumerate(mini_batches):
-            seed = derive(self.settings.seed, "update", step, index)
-            for name, value in self.backend.learner.update(experience[rows], algorithm, seed).items():
+            seed, part = derive(self.settings.seed, "update", step, index), replace(experience[rows], age=age + index)
+            for name, value in self.backend.learner.update(part, algorithm, seed).items():
                 results[name].append(value)
         means = {name: fmean(values) if math.isfinite(sum(values)) else math.nan for name, values in results.items()}
         return {"updates": len(mini_batches), "clip_fraction": 0.0, **means}

@@ -45,6 +45,9 @@ RATE = Need(
     lambda algorithm: algorithm.scales_rate, "it changes the learning rate, which {host} keeps out of its reach"
 )
 ENTROPY = Need(lambda algorithm: algorithm.needs_entropy, "it needs each token's entropy, which {host} does not pass")
+AGE = Need(
+    lambda algorithm: algorithm.needs_age, "it needs the age of the sampler's weights, which {host} does not pass"
+)
 BASE_MODEL = Need(
     lambda algorithm: algorithm.needs_ref_logp,
     "it needs the base model's log-probs, which {host} does not pass (use its own KL term in place of kl_beta)",
@@ -53,11 +56,11 @@ SIZE = Need(
     lambda algorithm: not needs.scales_with_advantage(algorithm),
     "a part of it does not scale with the advantages, into which {host} folds the loss's divisor",
 )
-_BEYOND_A_LOSS = (TOP_K, RESAMPLING, FILTERING, WHOLE_BATCH, MEMORY, RATE)
+_BEYOND_A_LOSS = (TOP_K, RESAMPLING, FILTERING, WHOLE_BATCH, MEMORY, RATE, AGE)
 """What no function of one micro-batch can do."""
 _LACKING = {
     "verl": _BEYOND_A_LOSS,
-    "TRL": (RESAMPLING,),
+    "TRL": (RESAMPLING, AGE),
     "DeepSpeed": (RATE,),
     "slime": (*_BEYOND_A_LOSS, ENTROPY, BASE_MODEL),
     "SkyRL": (*_BEYOND_A_LOSS, ENTROPY, BASE_MODEL, SIZE),

@@ -77,6 +77,10 @@ class Algorithm:
         return any(part.needs_entropy for part in self.parts.values())
 
     @property
+    def needs_age(self) -> bool:
+        return any(part.needs_age for part in self.parts.values())
+
+    @property
     def is_control(self) -> bool:
         return any(part.control for part in self.parts.values())
 

@@ -70,6 +70,8 @@ class Batch:
     """The rollout step, from 1."""
     screened: bool = False
     """True promises that the mask already leaves out every token whose log-prob is a placeholder."""
+    age: int = 0
+    """How many updates the learner has made since the weights that sampled these responses."""
 
     def __post_init__(self) -> None:
         if self.logp.dim() != 2:

@@ -47,6 +47,8 @@ class Part(Settings, ABC):
     """False spares the learner a pass before `prepare` and `rate_scale`, whose `logp` is then `old_logp`."""
     needs_entropy: ClassVar[bool] = False
     """True puts `batch.entropy` into the batch."""
+    needs_age: ClassVar[bool] = False
+    """True if it reads `batch.age`, so that a trainer which cannot give that refuses it."""
     control: ClassVar[bool] = False
     """True for what tests the benchmark and is not meant for use. It is shown, and never ranked."""
     developed_on: ClassVar[str] = ""

@@ -14,8 +14,8 @@ from rlzoo.objective.discrepancy import discrepancy
 from rlzoo.seeding import sequence_seeds, uniforms
 
 GROUP, WIDTH, _VOCABULARY = 4, 12, 6
-OCCASIONAL = {"accuracy": 0.5, "second_accuracy": 0.5, "probe_gap": 0.05, "mismatch_no_replay": 0.1}
-"""Metrics that only some steps or suites have, with a typical value."""
+OCCASIONAL = {"mismatch_no_replay": 0.1}
+"""Metrics that only some suites have, with a typical value."""
 
 
 def uniform(shape: tuple[int, ...], *key: int | str) -> Tensor:
@@ -52,6 +52,7 @@ def sample_batch(algorithm: Algorithm, advantages: Tensor, seed: int, staleness:
         rollout_top_logp=sampler.gather(2, top),
         max_length=WIDTH,
         entropy=-(current.exp() * current).sum(-1) if algorithm.needs_entropy else None,
+        age=4,
     )
 
 
@@ -61,7 +62,7 @@ def sample_lines(algorithm: Algorithm, batch: Batch, steps: range) -> Iterator[d
     level = {"reward": 0.5, "flat_groups": 0.2, "loss": 0.01, "J": 1.0, "J_normalised": 0.01, "clip_fraction": 0.0}
     fixed = {
         **{"rounds": 1, "groups_trained": len(batch.mask) // GROUP, "grader_timeouts": 0, "updates": 4},
-        **{"kl_to_base": 0.02, "rate_scale": algorithm.rate_scale(batch)},
+        **{"tokens_sampled": int(batch.mask.sum()), "kl_to_base": 0.02, "rate_scale": algorithm.rate_scale(batch)},
         **{name: value for name, value in flatten(batch.state, "state/", "/").items() if isinstance(value, Real)},
         **discrepancy(batch.old_logp, batch.rollout_logp, batch.mask),
         **algorithm.loss(batch).metrics,
@@ -72,7 +73,6 @@ def sample_lines(algorithm: Algorithm, batch: Batch, steps: range) -> Iterator[d
             "step": step,
             **{name: value * noise * surge for name, value in rising.items()},
             **{name: value * noise for name, value in (level | OCCASIONAL).items()},
-            **{f"start_{name}": value for name, value in OCCASIONAL.items() if step == 1},
             **fixed,
         }
 

@@ -32,7 +32,7 @@ FAULTY = {
     "zero_advantage": f"zero_advantage_is_inert = True\n    def surrogate(self, b): return {RIGHT} - 0.01 * b.logp",
     "own_state": f"_calls: int = 0\n    def surrogate(self, b): self._calls += 1; return {RIGHT}",
     "awkward_steps": f"def surrogate(self, b): return {RIGHT}\n"
-    "    def next_state(self, state, metrics): return {'best': metrics['accuracy']}",
+    "    def next_state(self, state, metrics): return {'best': 2 * metrics['kl_to_base']}",
 }
 WITH_ENTROPY = f"needs_entropy = True\n    def surrogate(self, b): return {RIGHT} + "
 WITH_RATE = f"def surrogate(self, b): return {RIGHT}\n    def rate_scale(self, b): "

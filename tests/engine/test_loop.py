@@ -151,3 +151,40 @@ def test_cuda_agrees_with_the_cpu():
     cpu, cuda = (trainer("gspo+tis", "exact", f"engine.device={device}").step() for device in ("cpu", "cuda"))
     for key in ("reward", "entropy", "grad_norm"):
         assert cuda[key] == pytest.approx(cpu[key], rel=0.02)
+
+
+SPY = """
+import rlzoo
+SEEN, AGES = set(), []
+class Spy(rlzoo.RateRule):
+    def next_state(self, state, metrics):
+        SEEN.update(metrics)
+        return state
+    def rate_scale(self, batch):
+        AGES.append(batch.age)
+        return 1.0
+"""
+
+
+def spied(folder, steps, *changes):
+    (folder / "spy.py").write_text(SPY)
+    run = trainer(str(folder / "spy.py"), "exact", *changes)
+    return [run.step() for _ in range(steps)], run.algorithm.parts["spy"].next_state.__globals__
+
+
+def test_an_algorithm_sees_nothing_that_is_measured_on_held_out_problems(tmp_path):
+    lines, spy = spied(tmp_path, 2, "evaluation.every=1")
+    assert set(lines[0]) - spy["SEEN"] == {"accuracy", "start_accuracy", "probe_gap", "start_probe_gap"}
+
+
+def test_an_update_knows_how_many_updates_old_its_responses_are(tmp_path):
+    _, spy = spied(tmp_path, 6, "optimiser.updates=2", "tracks.exact.lag=1", "tracks.exact.sync_every=2")
+    # Weights are sent after steps 2 and 4, and are first used in steps 4 and 6.
+    assert spy["AGES"] == [0, 1, 2, 3, 4, 5, 2, 3, 4, 5, 2, 3]
+
+
+def test_every_round_of_sampling_counts_towards_the_tokens():
+    plain, resampled = (trainer(spec, "exact", "rollout.group_size=2").step() for spec in ("grpo", "dapo"))
+    assert plain["tokens_sampled"] == 8 * plain["length"]
+    assert resampled["rounds"] > 1
+    assert resampled["tokens_sampled"] == pytest.approx(resampled["rounds"] * plain["tokens_sampled"], rel=0.25)

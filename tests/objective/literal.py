@@ -170,14 +170,14 @@ def flash_reinforce(responses, bound=3e-3):
 
 
 def triage(responses, gate_size=64, repair_size=128, repair=0.015):
-    def segments(each, size):
-        gaps = [log(t.p / t.q) for t in each.tokens]
+    def segments(each, size, policy="p"):
+        gaps = [log(getattr(t, policy) / t.q) for t in each.tokens]
         return [gaps[start : start + size] for start in range(0, len(gaps), size)]
 
     count, slopes = sum(len(segments(each, repair_size)) for each in responses), []
     for each in responses:
         gates, lifts = [], []
-        for gaps in segments(each, gate_size):
+        for gaps in segments(each, gate_size, "old"):
             by_mean = 0.1 if fmean(gaps) < -1.5 else 0.3 if fmean(gaps) < -0.5 else 1
             by_tail = {0: 1, 1: 0.55}.get(sum(gap < -6 for gap in gaps), 0.1)
             gates += [min(by_mean, by_tail) if each.A < 0 and gap < 0 else 1 for gap in gaps]
@@ -186,6 +186,22 @@ def triage(responses, gate_size=64, repair_size=128, repair=0.015):
             lifts += [repair * x / sqrt(1 + x**2 / 5e-4) / len(gaps) / count] * len(gaps)
         for t, gate, lift in zip(each.tokens, gates, lifts, strict=True):
             slopes.append(gate / sum(gates) * min(t.rho, 2) * ppo_slope(t.r, each.A, high=1.28) / len(responses) + lift)
+    return slopes
+
+
+def sat(responses, by_response=False):
+    def gaps(each):
+        own = [log(t.p / t.q) for t in each.tokens]
+        return [fmean(own)] * len(own) if by_response else own
+
+    sizes = sorted(abs(gap) for each in responses for gap in gaps(each))
+    scale = next(size for count, size in enumerate(sizes, 1) if count / len(sizes) >= 0.9)
+    slopes = []
+    for each in responses:
+        for gap in gaps(each):
+            down, up = (1 / (1 + (max(side, 0) / scale) ** 2) if abs(gap) > scale else 1 for side in (-gap, gap))
+            slope = ppo_slope(exp(gap), each.A, low=1 - 0.9 * down, high=1 + 9 * up)
+            slopes.append(slope / len(each.tokens) / len(responses))
     return slopes
 
 

@@ -57,6 +57,9 @@ FORMULAS = {
     "drpo:eps=0.2": partial(literal.drpo, eps=0.2),
     "flash-reinforce": literal.flash_reinforce,
     "flash-reinforce:max_kl=0.05": partial(literal.flash_reinforce, bound=0.05),
+    # So wide a clip that only a token for which it is drawn in meets it.
+    "sat:eps_low=0.9,eps_high=9": literal.sat,
+    "sat:eps_low=0.9,eps_high=9,level=sequence": partial(literal.sat, by_response=True),
     "triage": literal.triage,
     "triage:gate_size=3,repair_size=5,repair=2": partial(literal.triage, gate_size=3, repair_size=5, repair=2),
 }
@@ -140,6 +143,20 @@ def test_score_centering_models_the_tail_beyond_the_top_k(spec, weight, max_kl):
     positions = zip(logp[0].exp().tolist(), logq[0].exp().tolist(), tokens.flatten().tolist(), strict=True)
     torch.testing.assert_close(got, tensor([literal.score_centering(*each, 3, weight, max_kl) for each in positions]))
     assert 16 < got.any(1).sum() < (48 if max_kl < 1 else 65)
+
+
+@pytest.mark.parametrize(("age", "weight"), [(0, 0), (1, 0.3), (9, 0.1)])
+def test_the_penalty_is_the_gradient_of_the_whole_divergence_and_fades_with_age(age, weight):
+    logits = normal((1, 5, 8), "learner").double().requires_grad_()
+    logp, logq = logits.log_softmax(2), normal((1, 5, 8), "sampler").double().log_softmax(2)
+    sampled = (each[..., 0] for each in (logp, logq, logq))
+    batch = rlzoo.Batch(*sampled, torch.ones(1, 5), tensor([0.7]), top_logp=logp, rollout_top_logp=logq, age=age)
+    divergence = torch.distributions.kl_divergence(*(torch.distributions.Categorical(logits=x) for x in (logq, logp)))
+    penalised, plain = (rlzoo.algorithm(name).loss(batch).loss for name in ("sc-kl-penalty", "score-centering"))
+    got, wanted = (
+        torch.autograd.grad(each, logits, retain_graph=True) for each in (penalised, plain + weight * divergence.mean())
+    )
+    torch.testing.assert_close(got, wanted)
 
 
 def test_the_minimal_mask_drops_only_a_penalised_token_far_below_the_sampler():

@@ -158,7 +158,7 @@ def test_corrections_equal_trls_for_vllm(model, spec, mode, low, high):
     assert_near(gradients(ours), gradients(theirs), 2e-5)
 
 
-@pytest.mark.parametrize("name", sorted(set(installed()) - {"dapo", "score-centering", "sc-kl-mask"}))
+@pytest.mark.parametrize("name", sorted(set(installed()) - {"dapo", "score-centering", "sc-kl-mask", "sc-kl-penalty"}))
 def test_every_algorithm_trains_and_accumulation_changes_nothing(model, name):
     # At r = 1, rounding picks the sign of the gradient of KL-Cov's |log r|.
     name += ":anchor=rollout" if name == "kl-cov" else ""

@@ -33,9 +33,9 @@ from rlzoo.scoring.setup import Setup
 
 ACTOR = "actor_rollout_ref.actor"
 REFUSED = {
-    **dict.fromkeys(("clip-cov", "kl-cov", "m2po", "noise", "triage"), "one micro-batch at a time"),
+    **dict.fromkeys(("clip-cov", "kl-cov", "m2po", "noise", "sat", "triage"), "one micro-batch at a time"),
     **dict.fromkeys(("ess-rate", "frozen", "slow"), "learning rate"),
-    **dict.fromkeys(("score-centering", "sc-kl-mask"), "likeliest tokens"),
+    **dict.fromkeys(("score-centering", "sc-kl-mask", "sc-kl-penalty"), "likeliest tokens"),
     **{"surge-decay": "remembers", "dapo": "dynamic_sampling=false"},
     "dapo:dynamic_sampling=false,overlong_filter=true": "cut off",
 }
