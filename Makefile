@@ -6,10 +6,10 @@ BARE ?= .venv-bare
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: bench test test-models test-trainers test-verl-job test-cluster wheels bare test-bare-gpu test-gpu lint verify docs findings speed speed-standard speed-real speed-gpu memory-gpu scaling memory roofline
+.PHONY: bench test test-models test-trainers test-verl-job test-cluster wheels bare test-bare-gpu test-gpu lint verify docs findings speed speed-real speed-gpu memory-gpu scaling memory roofline
 
 bench: .venv/ready
-	$(BIN)/rlzoo bench grpo tis --suite standard --tracks engine --seeds 0 --out runs/first
+	$(BIN)/rlzoo bench grpo tis --tracks routing --seeds 0 --out runs/first
 
 test: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -54,20 +54,16 @@ verify: .venv/ready
 	.ci/verify $(BASE)
 
 findings: .venv/ready
-	for study in bias early-warning; do \
-		[ ! -e leaderboard/studies/$$study.json ] || $(BIN)/rlzoo study $$study --publish || exit; \
-	done
+	$(BIN)/python -m experiments.sharpness
+	$(BIN)/python -m experiments.early_warning
 	$(BIN)/rlzoo leaderboard
 
 docs: .venv/ready
 	$(BIN)/rlzoo list --markdown > docs/algorithms.md
-	$(BIN)/python -m rlzoo.report.settings > docs/settings.md
+	$(BIN)/python -m rlzoo.cli.settings_page > docs/settings.md
 
 speed: .venv/ready .venv-trainers/ready
 	@$(BIN)/python benchmark/speed/against_trl.py .venv-trainers/bin/python
-
-speed-standard: .venv/ready
-	@$(BIN)/python benchmark/speed/against_release.py
 
 speed-real: .venv/ready .venv-trainers/ready
 	@$(BIN)/python benchmark/speed/against_trl.py .venv-trainers/bin/python --real

@@ -42,8 +42,8 @@ class SAT(ClippedObjective):
         return {"sat_share": (1 / (1 + (gap / scale) ** 2)).where((gap.abs() > scale) & (scale > 0), 1)}
 
     def surrogate(self, batch: Batch) -> Term:
-        gap, share, (low, high) = self.gap(batch), batch.extras["sat_share"], self.bounds()
-        low, high = 1 - (1 - low) * share.where(gap < 0, 1), 1 + (high - 1) * share.where(gap > 0, 1)
+        gap, share, (least, most) = self.gap(batch), batch.extras["sat_share"], self.bounds()
+        low, high = 1 - (1 - least) * share.where(gap < 0, 1), 1 + (most - 1) * share.where(gap > 0, 1)
         ratio = bounded_exp(gap) * (batch.logp - batch.logp.detach()).exp()
         clipped = torch.where(batch.advantage > 0, ratio > high, (batch.advantage < 0) & (ratio < low))
         return Term(ratio.detach().clamp(low, high).where(clipped, ratio) * batch.advantage, clip_fraction=clipped)

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlzoo.grading.final_answer import final_answer
-from rlzoo.grading.grader import Grade, Grader
+from rlzoo.tasks.grading.final_answer import final_answer
+from rlzoo.tasks.grading.grader import Grade, Grader
 from rlzoo.tasks.problem_rows import read_rows
 
 _FORMULA = re.compile(r"\$\$(.+?)\$\$|\$(.+?)(?<!\\)\$|\\\[(.+?)\\\]|\\\((.+?)\\\)", re.DOTALL)

@@ -1,11 +1,9 @@
 """RLVR algorithms behind one interface. Names load on first use, so importing this is instant."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rlzoo.errors import UserError as UserError
-from rlzoo.moved import MOVED, Finder
 
 if TYPE_CHECKING:
     from rlzoo.api.benchmark import run_benchmark as run_benchmark
@@ -13,8 +11,9 @@ if TYPE_CHECKING:
     from rlzoo.api.sweeping import sweep as sweep
     from rlzoo.api.training import Run as Run
     from rlzoo.api.training import train as train
+    from rlzoo.board.published import published as published
+    from rlzoo.board.results import Results as Results
     from rlzoo.diagnosis.logs.diagnosing import diagnose as diagnose
-    from rlzoo.grading.grader import grade as grade
     from rlzoo.objective.advantages import Advantage as Advantage
     from rlzoo.objective.aggregation import Aggregation as Aggregation
     from rlzoo.objective.algorithm import Algorithm as Algorithm
@@ -32,12 +31,9 @@ if TYPE_CHECKING:
     from rlzoo.objective.ratios import ClippedObjective as ClippedObjective
     from rlzoo.objective.ratios import RatioObjective as RatioObjective
     from rlzoo.objective.spec import algorithm as algorithm
-    from rlzoo.scoring.results import Results as Results
-    from rlzoo.scoring.results import published as published
+    from rlzoo.tasks.grading.grader import grade as grade
 
-__version__ = "0.2.0"
-
-sys.meta_path.insert(0, Finder())
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "diagnosis.logs.diagnosing": ["diagnose"],
@@ -54,8 +50,9 @@ _EXPORTS = {
     "objective.parts": ["Correction", "Objective", "RateRule", "State", "Term"],
     "objective.ratios": ["ClippedObjective", "RatioObjective"],
     "objective.spec": ["algorithm"],
-    "grading.grader": ["grade"],
-    "scoring.results": ["Results", "published"],
+    "tasks.grading.grader": ["grade"],
+    "board.results": ["Results"],
+    "board.published": ["published"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = ["UserError"]
@@ -63,8 +60,6 @@ __all__ += _HOME
 
 
 def __getattr__(name: str) -> Any:
-    if name in MOVED:
-        return import_module(f"rlzoo.{name}")
     if name not in _HOME:
         raise AttributeError(f"module 'rlzoo' has no attribute {name!r}")
     return getattr(import_module(f"rlzoo.{_HOME[name]}"), name)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rlzoo.config.suite import load_suite
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
 from rlzoo.runs.stored import StoredRun
+from rlzoo.runs.suite import load_suite
 
 SUITE = load_suite("laptop", ["steps=100"])
 TIME = np.linspace(0, 1, 100)

@@ -10,14 +10,14 @@ import pytest
 import torch
 
 import rlzoo
-from rlzoo.backends.embedded.backend import embedded_backend
 from rlzoo.cli.main import main
-from rlzoo.config.run import EngineSettings
-from rlzoo.config.suite import load_suite
+from rlzoo.engine.embedded.backend import embedded_backend
 from rlzoo.engine.experience import Experience
 from rlzoo.engine.loop import Trainer
-from rlzoo.models.load_model import load_model, model_folder
-from rlzoo.models.rollout import Request
+from rlzoo.engine.models.load_model import load_model, model_folder
+from rlzoo.engine.models.rollout import Request
+from rlzoo.engine.settings import EngineSettings
+from rlzoo.runs.suite import load_suite
 from rlzoo.seeding import sequence_seeds
 from rlzoo.tasks.wordy import EOS, WordyTask
 

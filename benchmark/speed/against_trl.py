@@ -12,8 +12,8 @@ from statistics import median, quantiles
 
 import work
 
+from rlzoo.engine.models.load_model import model_folder
 from rlzoo.machine import cpu_name
-from rlzoo.models.load_model import model_folder
 
 HERE, WORK, PHASES = Path(__file__).parent, work.chosen(), ("sampling", "scoring", "updating")
 _QUIET = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

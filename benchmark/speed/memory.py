@@ -7,16 +7,16 @@ import time
 from dataclasses import replace
 
 import torch
+from rlzoo.engine.models.warmstart import CONFIG
 from time_rlzoo import FixedWork
 
 import rlzoo
-from rlzoo.backends.embedded.backend import embedded_backend
-from rlzoo.config.run import RunSettings
+from rlzoo.engine.embedded.backend import embedded_backend
 from rlzoo.engine.loop import Trainer
-from rlzoo.models.load_model import Loaded
-from rlzoo.models.qwen3_files import random_weights
-from rlzoo.models.qwen3_moe import Qwen3Moe
-from rlzoo.models.warmstart import CONFIG
+from rlzoo.engine.models.load_model import Loaded
+from rlzoo.engine.models.qwen3_files import random_weights
+from rlzoo.engine.models.qwen3_moe import Qwen3Moe
+from rlzoo.engine.settings import RunSettings
 
 VOCABULARY = 150_000
 CASES = {  # prompts, response tokens, steps; each prompt has two responses

@@ -6,16 +6,16 @@ import time
 from statistics import fmean, median
 
 import torch
+from native_gap import native_gap
 
 import rlzoo
-from rlzoo.backends.embedded.backend import embedded_backend
-from rlzoo.config.suite import load_suite
+from rlzoo.engine.embedded.backend import embedded_backend
 from rlzoo.engine.loop import Trainer
+from rlzoo.engine.models.load_model import load_model, model_folder
+from rlzoo.engine.models.rollout import Request
 from rlzoo.machine import cpu_name
-from rlzoo.models.load_model import load_model, model_folder
-from rlzoo.models.rollout import Request
+from rlzoo.runs.suite import load_suite
 from rlzoo.seeding import sequence_seeds
-from rlzoo.studies.native_gap import native_gap
 from rlzoo.tasks.wordy import WordyTask
 
 WARM_UP, STEPS, CUT_STEPS, RUNG = 2, 6, 48, "precision-int3"

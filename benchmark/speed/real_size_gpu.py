@@ -11,17 +11,17 @@ import torch
 import transformers
 
 import rlzoo
-from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.backends.cluster.connection import ON_LOOPBACK
-from rlzoo.backends.cluster.cost import forward_flops
-from rlzoo.backends.cluster.megatron.parcels import Parcel
-from rlzoo.backends.cluster.megatron.rank import MegatronRank
-from rlzoo.backends.cluster.memory import GB, estimate
-from rlzoo.backends.cluster.plan import plan
-from rlzoo.config.suite import load_suite
+from rlzoo.cluster.architecture import Architecture
+from rlzoo.cluster.connection import ON_LOOPBACK
+from rlzoo.cluster.cost import forward_flops
+from rlzoo.cluster.megatron.parcels import Parcel
+from rlzoo.cluster.megatron.rank import MegatronRank
+from rlzoo.cluster.memory import GB, estimate
+from rlzoo.cluster.plan import plan
 from rlzoo.engine.batches import whole_batch
 from rlzoo.engine.experience import Experience
-from rlzoo.models.rollout import Rollout
+from rlzoo.engine.models.rollout import Rollout
+from rlzoo.runs.suite import load_suite
 
 MICRO_BATCHES, WARM_UP, UPDATES = 4, 1, 3
 

@@ -15,12 +15,12 @@ from pathlib import Path
 import torch
 import work
 
-from rlzoo.config.run import EngineSettings
-from rlzoo.models.compiler import compile_library, compiler_command
-from rlzoo.models.load_model import load_model
-from rlzoo.models.logprobs import token_logprobs
-from rlzoo.models.qwen3_files import Qwen3MoeConfig, read_config
-from rlzoo.models.rollout import Request, Rollout
+from rlzoo.engine.models.compiler import compile_library, compiler_command
+from rlzoo.engine.models.load_model import load_model
+from rlzoo.engine.models.logprobs import token_logprobs
+from rlzoo.engine.models.qwen3_files import Qwen3MoeConfig, read_config
+from rlzoo.engine.models.rollout import Request, Rollout
+from rlzoo.engine.settings import EngineSettings
 from rlzoo.seeding import sequence_seeds
 from rlzoo.tasks.wordy import EOS, WordyTask
 

@@ -12,11 +12,11 @@ import work
 from tokenizers import Tokenizer
 
 import rlzoo
-from rlzoo.backends.embedded.backend import embedded_backend
-from rlzoo.config.run import RunSettings
+from rlzoo.engine.embedded.backend import embedded_backend
 from rlzoo.engine.loop import Trainer
+from rlzoo.engine.models.load_model import load_model, model_folder
+from rlzoo.engine.settings import RunSettings
 from rlzoo.files.writing import append_line
-from rlzoo.models.load_model import load_model, model_folder
 from rlzoo.tasks.task import Graded, Prompt, Tokens
 from rlzoo.tasks.wordy import WordyTask
 

@@ -3,7 +3,7 @@
 // Two entries side by side, as the address names them: compare.html#a=gspo&b=tis. All statistics come from data.js.
 
 const pick = document.getElementById("pick").elements;
-const comparable = RLZOO.entries.slice(0, RLZOO.comparable);
+const comparable = RLZOO.entries;
 const small = text => element("small", {}, text);
 const signed = thousandths => `${thousandths < 0 ? "−" : "+"}${(Math.abs(thousandths) / 1000).toFixed(3)}`;
 const figure = ([value, low, high] = []) => value ? [value, " ", low ? small(`[${low}, ${high}]`) : ""] : [small("n/a")];
@@ -27,34 +27,27 @@ function show(a, b) {
   const links = () => [a, b].map((index, side) => element("a", { href: `algorithm-${comparable[index].id}.html` }, names[side]));
   const ahead = gap => !gap ? "n/a" : gap.margin === undefined ? "too few seeds" : gap.clear ? names[+(gap.value < 0)] : "tie";
   const difference = gap => !gap ? [] : [gap.value, ...(gap.margin === undefined ? [] : [gap.value - gap.margin, gap.value + gap.margin])].map(signed);
-  const standing = row => row ? [...figure(row.score), small([row.rank ? `rank ${row.rank}` : "unranked", row.breaks && `breaks at ${row.breaks}`].filter(Boolean).join(", "))] : small("not run");
+  const standing = row => row ? [...figure(row.score), small(`${row.rank ? `rank ${row.rank}` : "unranked"}, held ${row.held.join(" of ")}`)] : small("not run");
   fill("scopes", ["Condition", ...links(), "Difference", "Ahead"], RLZOO.scopes.map(scope => {
     const gap = gapOf(scope, a, b);
     return [scope.name, standing(scope.rows[a]), standing(scope.rows[b]), figure(difference(gap)), ahead(gap)];
   }));
 
-  const square = holds => element("i", { className: holds ? "held" : "broke", role: "img", title: holds ? "holds" : "does not hold" });
-  const result = row => row ? [row.holds === null ? "" : square(row.holds), " ", ...figure(row.score)] : small("not run");
-  const aheadOn = ({ rows: { [a]: one, [b]: other } }) =>
-    a === b || !one?.rank || !other?.rank ? "n/a" : !one.score[1] || !other.score[1] ? "too few seeds" : one.ties.includes(b) ? "tie" : names[+(other.rank < one.rank)];
-  fill("tracks", ["Track", ...links(), "Ahead"], RLZOO.tracks.map(track => [track.name, result(track.rows[a]), result(track.rows[b]), aheadOn(track)]));
+  const [overall, ...tracks] = RLZOO.scopes;
+  fill("scores", ["Part", ...links()], Object.entries(RLZOO.parts).map(([key, name]) => [name, ...[a, b].map(index => figure(overall.rows[index]?.[key]))]));
 
-  const [overall, ...axes] = RLZOO.scopes;
-  const parts = { Accuracy: "accuracy", "Entropy stability": "entropy_stability", "Growth": "growth" };
-  fill("scores", ["Part", ...links()], Object.entries(parts).map(([name, key]) => [name, ...[a, b].map(index => figure(overall?.rows[index]?.[key]))]));
-
-  const gap = overall && gapOf(overall, a, b), sentences = [];
+  const gap = gapOf(overall, a, b), sentences = [];
   if (a === b) sentences.push("Choose two different entries.");
-  else if (overall && !gap) sentences.push("They have not both run on every track, so there is no overall difference.");
-  else if (gap && gap.margin === undefined) sentences.push("With one seed there is no interval, so they cannot be told apart.");
-  else if (gap) sentences.push(gap.clear ? `Overall, ${ahead(gap)} is ahead, by ${signed(Math.abs(gap.value)).slice(1)}.` : "Overall they tie.");
-  const outcomes = overall ? axes.map(axis => [axis.name.toLowerCase(), ahead(gapOf(axis, a, b))]) : RLZOO.tracks.map(track => [track.name, aheadOn(track)]);
-  for (const name of names) {
-    const won = outcomes.filter(([, winner]) => winner === name).map(([where]) => where);
-    if (won.length) sentences.push(`${name} is clearly better under ${new Intl.ListFormat("en-GB").format(won)}.`);
+  else if (!gap) sentences.push("They have not both run every condition, so there is no overall difference.");
+  else if (gap.margin === undefined) sentences.push("With one seed there is no interval, so they cannot be told apart.");
+  else sentences.push(gap.clear ? `Overall, ${ahead(gap)} is ahead, by ${signed(Math.abs(gap.value)).slice(1)}.` : "Overall they tie.");
+  for (const [side, index] of a === b ? [] : [a, b].entries()) {
+    const won = tracks.filter(track => ahead(gapOf(track, a, b)) === names[side]);
+    const places = won.map(({ name, rows }) => `“${name}” (where it held in ${rows[index].held.join(" of ")} runs)`);
+    if (won.length) sentences.push(`${names[side]} is clearly better under ${new Intl.ListFormat("en-GB").format(places)}.`);
   }
   for (const index of new Set([a, b])) if (comparable[index].caveat) sentences.push(comparable[index].caveat);
-  document.getElementById("verdict").textContent = sentences.join(" ") || "No track tells them apart.";
+  document.getElementById("verdict").textContent = sentences.join(" ");
   document.title = `${names.join(" against ")} · rlzoo`;
   const curves = document.querySelector(".curves");
   curves.dataset.entry = [a, b].map(index => comparable[index].id).join(" ");

@@ -2,8 +2,8 @@
 "use strict";
 // Small charts from data.js, one for each track, on a shared scale. A curve is [mean] or [mean, lowest, highest].
 
-const TRACKS = new Map([...RLZOO.tracks, ...RLZOO.archive].map(track => [track.id, track]));
-const LOGARITHMIC = ["mismatch", "k3_kl"];
+const TRACKS = new Map(RLZOO.tracks.map(track => [track.id, track]));
+const LOGARITHMIC = ["k3_kl"];
 const entryIndex = id => RLZOO.entries.findIndex(entry => entry.id === id);
 
 function shape(tag, attributes, ...children) {

@@ -7,14 +7,15 @@ from typing import Unpack
 
 from rlzoo.api.choices import Keywords, SuiteChoices, listed, require_at_least, require_distinct, tell
 from rlzoo.api.running import explain, require_success, run_jobs
-from rlzoo.bench.runner import grid_of_jobs, loadable
+from rlzoo.board.figures.featured import featured
+from rlzoo.board.results import Results, read_results
+from rlzoo.board.templates import require_ours
 from rlzoo.errors import RunError, UserError
 from rlzoo.files.writing import exclusive
-from rlzoo.report.site.pages import write_leaderboard
-from rlzoo.report.templates import require_ours
-from rlzoo.scoring.leaderboard import read_boards
-from rlzoo.scoring.placement import with_published
-from rlzoo.scoring.results import Results
+from rlzoo.runs.runner import grid_of_jobs, loadable
+from rlzoo.runs.stored import run_folders
+
+PLOT = "curves.png"
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,10 @@ def run_benchmark(
     keep_every: int | None = None,
     **keywords: Unpack[Keywords],
 ) -> Results:
-    """Run algorithms x tracks x seeds on all cores, as `rlzoo bench` does, and write their pages. It resumes too.
+    """Run algorithms x tracks x seeds on all cores, as `rlzoo bench` does, and draw their curves. It resumes too.
 
-    An empty list means the suite's. If some runs fail, the others finish before the error is raised.
+    An empty list means the suite's, and for tracks its conditions.
+    If some runs fail, the others finish before the error is raised.
     """
     chosen = ([str(each) for each in listed(algorithms)], listed(tracks), listed(seeds))
     done = benchmark(SuiteChoices.of(keywords), *chosen, out, workers, keep_models, keep_every)
@@ -66,19 +68,24 @@ def benchmark(
 ) -> Benchmark:
     require_sound(algorithms, tracks, seeds, workers)
     require_at_least(1, keep_every=keep_every)
-    suite = choices.load_suite()
+    suite = choices.load_suite(next(iter(run_folders(Path(out))), None) if out else None)
+    choices.require_effect(tracks or suite.conditions)
     root = Path(out or Path("runs") / Path(suite.name).name)
     specs, broken = loadable(algorithms)
     tell(broken)
     jobs = grid_of_jobs(suite, specs, tracks, seeds, root, choices.track_with, keep_models, keep_every)
-    require_ours(root / "README.md", root / "index.html")
+    require_ours(root / PLOT)
     with exclusive(root):
         failures = run_jobs(jobs, root, workers, choices.ray_address)
         if len(failures) == len(jobs):
             require_success(failures)
-        boards = with_published(read_boards([root]))
-        write_leaderboard(boards, root)
+        draw(results := read_results([root]), root)
     status, problem = explain(failures)
-    return Benchmark(
-        Results(boards), root, status or 2 * bool(broken), "\n".join([*broken, *([problem] if status else [])])
-    )
+    return Benchmark(results, root, status or 2 * bool(broken), "\n".join([*broken, *([problem] if status else [])]))
+
+
+def draw(results: Results, folder: Path) -> Path:
+    from rlzoo.board.figures.plots import run_curves, save_png  # here, since matplotlib is slow to load
+
+    save_png(run_curves(results.table, featured(results.table)), folder / PLOT)
+    return folder / PLOT

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
 
 from rlzoo.errors import UserError, unknown
 from rlzoo.files.text import printable
 
 if TYPE_CHECKING:
-    from rlzoo.config.suite import Suite
+    from rlzoo.runs.suite import Suite
 
 
 class Keywords(TypedDict, total=False):
@@ -73,7 +74,8 @@ class TaskChoices:
 @dataclass(frozen=True, kw_only=True)
 class SuiteChoices(TaskChoices):
     suite: str | None = None
-    """A suite's name or TOML file. By default `quick`, or `pretrained` with --data, or with --task and --model."""
+    """A suite's name or TOML file. By default that of the runs in --out, or else `standard`; with a real --model or
+    --data, `pretrained`."""
     steps: int | None = None
     """Rollout steps in a run."""
     model: str | None = None
@@ -113,12 +115,31 @@ class SuiteChoices(TaskChoices):
         flags |= {f"task.{name}": value for name, value in self.task_changes().items()}
         return [*(f"{key}={value}" for key, value in flags.items() if value is not None), *self.set]
 
-    def load_suite(self) -> "Suite":
-        from rlzoo.config.suite import load_suite
+    def load_suite(self, resuming: Path | None = None) -> "Suite":
+        """`resuming` is the folder of a run that the command will go on with, or add others to."""
+        from rlzoo.runs.own_suite import own_suite, stands_for
+        from rlzoo.runs.stored import RECORD, read_record
+        from rlzoo.runs.suite import STANDARD, load_suite
+
+        if resuming and (resuming / RECORD).exists() and stands_for(record := read_record(resuming), self.suite):
+            return own_suite(record, self.changes(), resuming)
+        return load_suite(self.suite or ("pretrained" if self._is_in_words() else STANDARD), self.changes())
+
+    def _is_in_words(self) -> bool:
+        """Whether the model or the problems are real ones, and not of the start models' own small language."""
+        from rlzoo.engine.models.load_model import START_MODELS
+        from rlzoo.tasks.load_task import speaks_wordy
         from rlzoo.tasks.wordy import TASKS
 
-        in_words = self.model not in (None, "start") if self.task else self.data not in (None, *TASKS)
-        return load_suite(self.suite or ("pretrained" if in_words else "quick"), self.changes())
+        if self.data:
+            return self.data not in TASKS
+        return self.model not in (None, *START_MODELS) and not speaks_wordy(Path(str(self.model)).expanduser())
+
+    def require_effect(self, tracks: Sequence[str]) -> None:
+        for change in self.set:
+            table, track, *_ = f"{change.partition('=')[0].strip().lower()}.".split(".")
+            if table == "tracks" and track and track not in tracks:
+                raise UserError(f"{change} would have no effect, since this runs {', '.join(tracks)} and not {track}.")
 
 
 def require_at_least(least: int, **values: int | None) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rlzoo.board.foreign import TRACK, foreign_rows
+from rlzoo.board.results import Results, read_results
+from rlzoo.board.table import Table
 from rlzoo.diagnosis.logs.reader import read_logs
 from rlzoo.errors import UserError
 from rlzoo.runs.history import History
 from rlzoo.runs.results import SUFFIX
 from rlzoo.runs.stored import run_folders
-from rlzoo.scoring.foreign import TRACK, foreign_rows
-from rlzoo.scoring.leaderboard import read_boards
-from rlzoo.scoring.results import Results
 
 Place = str | os.PathLike[str]
 _LOG_SUFFIXES = (".log", ".out", ".txt", ".csv", ".tsv", ".json", ".jsonl")
@@ -44,7 +44,7 @@ def load_results(
     for name, path in dict.fromkeys(logs):
         for history in read_logs([path], columns):
             groups[name or _entry_name(path, history)].append(history)
-    return Results(read_boards(ours) if ours else [], foreign_rows(groups))
+    return Results(Table([*(read_results(ours).table if ours else ()), *foreign_rows(groups)]))
 
 
 def _named(sources: Any, name: str | None = None) -> Iterator[tuple[str | None, Path]]:

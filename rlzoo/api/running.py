@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from rlzoo.api.choices import tell
-from rlzoo.bench.runner import Failure, run_all, unfinished
 from rlzoo.errors import RunError, UserError
 from rlzoo.machine import cores
-from rlzoo.report.terminal.progress import RunDisplay
 from rlzoo.runs.job import Job
+from rlzoo.runs.progress import RunDisplay
+from rlzoo.runs.runner import Failure, run_all, unfinished
 
 
 def run_jobs(
@@ -31,11 +31,11 @@ def run_batches(
     suite = jobs[0].suite
     if not (suite.engine.on_cluster or ray_address):
         return _shown(jobs, run_all, workers or max(1, cores() // suite.engine.thread_count))
-    from rlzoo.backends.cluster.connection import connected
+    from rlzoo.cluster.connection import connected
 
     with connected(ray_address, suite) as address:
-        from rlzoo.backends.cluster.workers import runs_at_a_time
-        from rlzoo.bench import spread
+        from rlzoo.cluster.workers import runs_at_a_time
+        from rlzoo.runs import spread
 
         if suite.engine.on_cluster:
             room = runs_at_a_time(suite)

@@ -12,17 +12,17 @@ import pandas as pd
 from rlzoo.api.benchmark import require_sound
 from rlzoo.api.choices import Keywords, SuiteChoices, as_text, listed
 from rlzoo.api.running import require_success, run_batches
-from rlzoo.bench.runner import grid_of_jobs
-from rlzoo.config.base import parse_value
-from rlzoo.config.suite import Suite
+from rlzoo.board.columns import SCORES
+from rlzoo.board.figures.paper import FIGURES, TABLES, save_figure, save_table, sweep_figure
+from rlzoo.board.results import read_results
 from rlzoo.errors import UserError, unknown
 from rlzoo.files.text import file_name
 from rlzoo.files.writing import exclusive
 from rlzoo.objective import spec
-from rlzoo.report.figures.paper import FIGURES, TABLES, save_figure, save_table, sweep_figure
 from rlzoo.runs.job import Job
-from rlzoo.scoring.leaderboard import read_boards
-from rlzoo.scoring.results import SCORES
+from rlzoo.runs.runner import grid_of_jobs
+from rlzoo.runs.suite import Suite
+from rlzoo.settings import parse_value
 
 _MOST_POINTS = 1000
 
@@ -99,11 +99,11 @@ def _require_grid(grid: Mapping[str, Sequence[str]], own: Mapping[str, Any]) -> 
 
 
 def _rows(point: Mapping[str, str], jobs: Sequence[Job]) -> list[dict[str, Any]]:
-    rows = []
-    for board in read_boards(job.folder for job in jobs):
-        (row,) = board.rows
+    results, rows = read_results(job.folder for job in jobs), []
+    for track in results.table.by_track:
+        (row,) = results.on(track).values()
         record = {key: text if (value := parse_value(text)) is None else value for key, text in point.items()}
-        record |= {"track": board.title, "seeds": len(row.runs), "collapsed": row.collapsed}
+        record |= {"track": track, "seeds": row.seeds, "collapsed": len(row.runs.values("collapse"))}
         for score, estimate in ((score, row.estimate(score)) for score in SCORES):
             record |= {score: estimate.value, f"{score}_low": estimate.low, f"{score}_high": estimate.high}
         rows.append(record)

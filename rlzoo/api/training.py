@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rlzoo.api.choices import Keywords, SuiteChoices, require_at_least, tell
-from rlzoo.bench import run as runs
-from rlzoo.bench.runner import folder_for
 from rlzoo.diagnosis.verdict import diagnose
 from rlzoo.errors import UserError
 from rlzoo.objective import spec
 from rlzoo.objective.algorithm import Algorithm
-from rlzoo.report.terminal.progress import RunDisplay
+from rlzoo.runs import training
 from rlzoo.runs.checkpoints import find_checkpoint
-from rlzoo.runs.forks import fork_defaults
+from rlzoo.runs.forks import fork_suite
 from rlzoo.runs.job import Job
-from rlzoo.runs.stored import StoredRun, read_samples
+from rlzoo.runs.progress import RunDisplay
+from rlzoo.runs.runner import folder_for
+from rlzoo.runs.stored import RECORD, StoredRun, read_record, read_samples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,11 +93,15 @@ def job_for(
     if from_ and not out:
         raise UserError("A fork needs a folder of its own. Name it with --out.")
     fork = find_checkpoint(from_) if from_ else None
-    suite, usual_track, usual_seed = (
-        fork_defaults(fork, choices.suite, choices.changes()) if fork else (choices.load_suite(), None, 0)
+    suite = (
+        fork_suite(fork, choices.suite, choices.changes()) if fork else choices.load_suite(Path(out) if out else None)
     )
-    track, seed = track or usual_track or next(iter(suite.tracks)), usual_seed if seed is None else seed
+    origin = fork.run if fork else Path(out) if out and Path(out, RECORD).exists() else None
+    earlier = read_record(origin) if origin else None
+    track = track or (earlier.track if earlier and earlier.track in suite.tracks else next(iter(suite.tracks)))
+    seed = seed if seed is not None else earlier.settings.seed if earlier else 0
     suite.run_settings(track, seed)
+    choices.require_effect([track])
     built = algorithm if isinstance(algorithm, Algorithm) else spec.algorithm(algorithm)
     folder = Path(out) if out else folder_for(Path("runs/train"), built.name, track, seed)
     return Job(built, suite, track, seed, folder, choices.track_with, True, choices.ray_address, keep_every, fork)
@@ -108,5 +112,5 @@ def run_job(job: Job) -> Run:
         raise UserError("One embedded run has no use for --ray-address. `rlzoo bench` spreads many over a cluster.")
     name, lag = job.algorithm.name, job.suite.tracks[job.track].staleness
     with RunDisplay(1, job.steps) as display:
-        stored = runs.train(job, lambda metrics: display.step(name, metrics, lag), tell, lambda why: tell([why]))
+        stored = training.train(job, lambda metrics: display.step(name, metrics, lag), tell, lambda why: tell([why]))
     return Run(job.folder, stored)

@@ -3,10 +3,10 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from rlzoo.board.advice import recommend
+from rlzoo.board.setup import Sampler, Setup
 from rlzoo.cli.common import CommonOptions, Outcome, named_columns, require_at_least
 from rlzoo.errors import UserError
-from rlzoo.scoring.recommendation import recommend
-from rlzoo.scoring.setup import Sampler, Setup, Trainer
 
 _DUMPS = (".safetensors", ".npz", ".pt")
 
@@ -28,8 +28,8 @@ class Options(CommonOptions):
     """Optimiser updates on each rollout."""
     tokens: int | None = None
     """The length of a typical response."""
-    trainer: Trainer | None = None
-    """Only what it can run is advised, with its own settings."""
+    trainer: str | None = None
+    """Such as verl, trl, slime or skyrl. Only what it can run is advised, with its own settings."""
     column: tuple[str, ...] = ()
     """Keys of the log that rlzoo does not know, as for diagnose."""
 
@@ -39,14 +39,14 @@ def run(options: Options) -> Outcome:
     require_at_least(1, updates=options.updates, tokens=options.tokens)
     flags = {name: getattr(options, name) for name in ("sampler", "lag", "updates", "tokens", "trainer")}
     setup = replace(_shown(options), **{name: value for name, value in flags.items() if value is not None})
-    result = recommend(setup).as_dict()
+    advice = recommend(replace(setup, trainer=setup.trainer and setup.trainer.lower()))
 
     def show() -> None:
-        from rlzoo.report.terminal.advice import print_advice
+        from rlzoo.cli.show.advice import print_advice
 
-        print_advice(result)
+        print_advice(advice)
 
-    return Outcome(result, show)
+    return Outcome(advice.as_dict(), show)
 
 
 def _shown(options: Options) -> Setup:

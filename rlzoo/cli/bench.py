@@ -1,25 +1,25 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
 from rlzoo.cli.common import Outcome, SuiteOptions
-from rlzoo.cli.leaderboard import ranked
+from rlzoo.files.text import printable
 
 
 @dataclass(frozen=True)
 class Options(SuiteOptions):
-    """Run algorithms x tracks x seeds on all cores, then rank every run in the folder. It resumes too.
+    """Run algorithms x tracks x seeds on all cores, then rank and draw every run in the folder. It resumes too.
 
-    Example: rlzoo bench mine.py --suite standard --tracks engine --out runs/mine
+    Example: rlzoo bench mine.py --tracks routing --seeds 100 --out runs/mine
     """
 
     algorithms: Positional[tuple[str, ...]] = ()
     """By default, the suite's."""
     out: Path | None = None
-    """The folder for the runs and their leaderboard. By default runs/SUITE."""
+    """The folder for the runs and their plot. By default runs/SUITE."""
     tracks: tuple[str, ...] = ()
-    """By default, all of the suite's."""
+    """By default the suite's conditions, which are the tracks that count in its score."""
     seeds: tuple[int, ...] = ()
     """By default, the suite's."""
     workers: int | None = None
@@ -33,7 +33,7 @@ class Options(SuiteOptions):
 
 
 def run(options: Options) -> Outcome:
-    from rlzoo.api.benchmark import benchmark, require_sound
+    from rlzoo.api.benchmark import PLOT, benchmark, require_sound
 
     chosen = (options.algorithms, options.tracks, options.seeds)
     if options.dry_run:
@@ -42,4 +42,11 @@ def run(options: Options) -> Outcome:
         require_sound(*chosen, options.workers)
         return dry_run(options.load_suite(), *chosen)
     done = benchmark(options, *chosen, options.out, options.workers, options.keep_models, options.keep_every)
-    return replace(ranked(done.results, done.folder), status=done.status, problem=done.problem)
+
+    def show() -> None:
+        from rlzoo.cli.show.board import print_results
+
+        print_results(done.results, with_published=True)
+        print(printable(f"\nAccuracy, k3 and entropy: {done.folder / PLOT}"))
+
+    return Outcome(done.results.as_dict(), show, done.status, done.problem)

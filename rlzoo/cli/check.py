@@ -28,13 +28,13 @@ def run(options: Options) -> Outcome:
     import torch
 
     import rlzoo
-    from rlzoo.check.audit import audit, blind_spots
-    from rlzoo.check.conformance import conformance
-    from rlzoo.check.contrast import contrast
+    from rlzoo.board.figures.plots import save_png
+    from rlzoo.cli.show.audit import audit_figure, print_audit, print_contrast
+    from rlzoo.cli.show.tables import print_table
     from rlzoo.files.writing import make_folder
-    from rlzoo.report.figures.plots import save_png
-    from rlzoo.report.terminal.audit import audit_figure, print_audit, print_contrast
-    from rlzoo.report.terminal.tables import print_table
+    from rlzoo.objective.check.audit import audit, blind_spots
+    from rlzoo.objective.check.conformance import conformance
+    from rlzoo.objective.check.contrast import contrast
 
     torch.set_num_threads(1)
     algorithm = rlzoo.algorithm(options.algorithm)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from rlzoo.report.cells import Rows
+    from rlzoo.board.cells import Rows
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ class PaperOptions(CommonOptions):
         return named_columns(self.column)
 
     def require_kinds(self, curves: Sequence[Path] = ()) -> None:
-        from rlzoo.report.figures.paper import FIGURES, TABLES, require_kinds
+        from rlzoo.board.figures.paper import FIGURES, TABLES, require_kinds
 
         require_kinds(self.table, TABLES, "--table")
         require_kinds(self.figure, FIGURES, "--figure")
         require_kinds(curves, FIGURES, "--curves")
 
     def save(self, table: "pd.DataFrame", draw: "Callable[[], Figure]", compact: "Rows | None" = None) -> None:
-        from rlzoo.report.figures.paper import save_figure, save_table
+        from rlzoo.board.figures.paper import save_figure, save_table
 
         for path in self.table:
             save_table(table, path, compact)

@@ -78,8 +78,9 @@ def _outcome(
 ) -> Outcome:
     results = [each.as_dict() for each in diagnoses]
     if out := options.out or (None if options.json else Path("runs/diagnose")):
+        from rlzoo.board.figures.plots import save_png
+        from rlzoo.diagnosis.figure import diagnosis_figure
         from rlzoo.files.writing import make_folder
-        from rlzoo.report.figures.plots import diagnosis_figure, save_png
         from rlzoo.seeding import derive
 
         make_folder(out)
@@ -91,7 +92,7 @@ def _outcome(
             result["plot"] = str(path)
 
     def show() -> None:
-        from rlzoo.report.terminal.diagnosis import print_diagnosis
+        from rlzoo.cli.show.diagnosis import print_diagnosis
 
         for diagnosis, result in zip(diagnoses, results, strict=True):
             print_diagnosis(diagnosis)

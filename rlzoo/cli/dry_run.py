@@ -5,17 +5,16 @@ from statistics import median
 from typing import Any
 
 import rlzoo
-from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.backends.cluster.cost import gpu_hours
-from rlzoo.backends.cluster.memory import Gpu, cached_sequences, checkpoint_gb, disk_gb, estimate, host_gb
-from rlzoo.backends.cluster.plan import plan
+from rlzoo.board.published import published
 from rlzoo.cli.common import Outcome
-from rlzoo.config.suite import Suite
+from rlzoo.cli.show.tables import print_table
+from rlzoo.cluster.architecture import Architecture
+from rlzoo.cluster.cost import gpu_hours
+from rlzoo.cluster.memory import Gpu, cached_sequences, checkpoint_gb, disk_gb, estimate, host_gb
+from rlzoo.cluster.plan import plan
 from rlzoo.files.text import printable
 from rlzoo.objective.spec import widened
-from rlzoo.report.terminal.tables import print_table
-from rlzoo.runs.results import runs_of_suite
-from rlzoo.scoring.advice import published_folder
+from rlzoo.runs.suite import STANDARD, Suite
 from rlzoo.tasks.problem_rows import is_file
 from rlzoo.tasks.problems import load_problems
 
@@ -31,7 +30,7 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
     problems, sizes = [], []
     caches: dict[int, list[str]] = {}
     hours: dict[str, list[float]] = {}
-    for track in tracks or suite.tracks:
+    for track in tracks or suite.conditions:
         settings = suite.run_settings(track, 0)
         places = plan(settings, model)
         placed[track] = estimate(settings, model, places)
@@ -82,8 +81,9 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
 
 
 def _core_hours(suite: Suite, runs: int) -> float | None:
-    published = [] if suite.record().changes else runs_of_suite(published_folder() / "results", suite.name)
-    return median(run.record.seconds for run in published) * runs / 3600 if published else None
+    if (suite.record().source, suite.record().changes) != (STANDARD, ()):
+        return None
+    return median(run.record.seconds for run in published().table.runs) * runs / 3600
 
 
 def _rounded(value: float, digits: int = 3) -> str:

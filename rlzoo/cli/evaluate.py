@@ -36,8 +36,8 @@ class Options(TaskOptions):
 
 def run(options: Options) -> Outcome:
     require_at_least(1, batch=options.batch)
-    from rlzoo.bench.evaluation import EvalSettings, evaluate
-    from rlzoo.config.base import parse_value
+    from rlzoo.api.evaluation import EvalSettings, evaluate
+    from rlzoo.settings import parse_value
     from rlzoo.tasks.wordy import TASKS
 
     if options.task and options.data != "wordy":

@@ -5,8 +5,8 @@ from typing import Literal
 import tyro
 
 from rlzoo.cli.common import CommonOptions, Outcome, require_at_least
-from rlzoo.config.task import GraderName
 from rlzoo.files.text import printable
+from rlzoo.tasks.settings import GraderName
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Options(CommonOptions):
 
 def run(options: Options) -> Outcome:
     require_at_least(0, rows=options.rows)
+    from rlzoo.cli.show.tables import print_table
     from rlzoo.errors import UserError
     from rlzoo.files.text import first_bytes
-    from rlzoo.report.terminal.tables import print_table
     from rlzoo.tasks.audit import grade_file
 
     path = options.file.expanduser()

@@ -29,7 +29,7 @@ def run(options: Options) -> Outcome:
     result = inspect_dump(options.dump, options.corrections)
 
     def show() -> None:
-        from rlzoo.report.terminal.inspection import print_inspection
+        from rlzoo.cli.show.inspection import print_inspection
 
         print_inspection(result)
 

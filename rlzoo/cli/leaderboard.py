@@ -1,7 +1,7 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
@@ -10,14 +10,14 @@ from rlzoo.errors import UserError
 from rlzoo.files.text import printable
 
 if TYPE_CHECKING:
-    from rlzoo.scoring.results import Results
+    from rlzoo.board.results import Results
 
 _PUBLISHED = Path("leaderboard")
 
 
 @dataclass(frozen=True)
 class Options(PaperOptions):
-    """Rank stored runs or other trainers' logs, and write their tables and pages.
+    """Rank stored runs or other trainers' logs, and write their site.
 
     Example: rlzoo leaderboard runs/mine --beside grpo tis --table board.tex --curves curves.pdf
     """
@@ -30,19 +30,19 @@ class Options(PaperOptions):
     beside: tuple[str, ...] = ()
     """Published entries to set beside your own, on the tracks that you ran."""
     curves: tuple[Path, ...] = ()
-    """Draw reward, the sampler's KL and entropy against the step, with bands over seeds, as .pdf, .svg or .png."""
+    """Draw accuracy, reward, k3 and entropy against the step, with bands over seeds, as .pdf, .svg or .png."""
     publish: bool = False
     """Add the runs to the results under --out, in compact form, and write its pages again."""
     check: bool = False
     """Write nothing. Fail if the pages differ from what the results give, or an algorithm has changed since it ran."""
     verify: bool = False
-    """Run an entry again, by default the first, and compare it with its stored rows."""
+    """Run entries again, and compare them with their stored runs. By default, every entry of the folders."""
     tracks: tuple[str, ...] = ()
     """With --verify, only these tracks."""
     seeds: tuple[int, ...] = ()
     """With --verify, only these seeds."""
     sample: int | None = None
-    """With --verify, only this many of the entry's runs, drawn at random."""
+    """With --verify, only this many of each entry's runs, drawn at random."""
     trust: tuple[str, ...] = ()
     """With --check or --verify, the files that a stored run may have run: an algorithm, a suite or a reward."""
 
@@ -56,14 +56,16 @@ def run(options: Options) -> Outcome:
         raise UserError("--check and --verify write nothing, so leave out --table, --figure, --curves and --beside.")
     if options.beside and (options.publish or not options.folders):
         raise UserError("--beside needs a folder of your own runs, and does not go with --publish.")
+    if options.verify and not options.folders:
+        raise UserError("Name the entry, the results file or the folder to verify, as in: --verify tis")
     require_at_least(1, sample=options.sample)
     options.require_kinds(options.curves)
     from rlzoo.api.loading import load_results
-    from rlzoo.scoring.advice import published_folder
+    from rlzoo.board.published import published_folder
 
     entries = [word for word in options.folders if options.verify and not Path(word).exists()]
     named = [Path(word) for word in options.folders if word not in entries]
-    folders = named or [next(each for each in (_PUBLISHED, Path("runs/quick"), published_folder()) if each.is_dir())]
+    folders = named or [_PUBLISHED if _PUBLISHED.is_dir() else published_folder()]
     if options.verify:
         from rlzoo.cli.verifying import verify_entries
 
@@ -77,38 +79,43 @@ def run(options: Options) -> Outcome:
         results = load_results(folders, columns=options.columns())
         own = folders[0].parent if folders[0].is_file() else folders[0]
         installed = not named and folders[0] == published_folder()
-        out = options.out or (Path("runs/leaderboard") if installed or results.foreign else own)
-    if not options.beside:
-        _write(results, out)
-        _write_for_paper(options, results)
-        return ranked(results, out)
-    return _beside(options, results)
+        out = options.out or (Path("runs/leaderboard") if installed or not results.table[-1].stored else own)
+    if options.beside:
+        return _beside(options, results)
+    written = _write(results, out)
+    _write_for_paper(options, results)
+
+    def show() -> None:
+        from rlzoo.cli.show.board import print_results
+
+        print_results(results)
+        print(printable(f"\nWritten: {', '.join(map(str, written))}"))
+
+    return Outcome(results.as_dict(), show)
 
 
 def _beside(options: Options, own: "Results") -> Outcome:
     """It writes only the files that were asked for, so the folder's own pages stay those of its runs."""
     import pandas as pd
 
-    from rlzoo.report.terminal.tables import print_frame
-    from rlzoo.scoring.placement import beside_published
+    from rlzoo.board.published import beside_published
+    from rlzoo.cli.show.board import print_results
+    from rlzoo.cli.show.tables import print_frame
 
-    if not own.boards:
+    if not own.table.runs:
         raise UserError("--beside needs runs of rlzoo. Other trainers' logs are never ranked among the published ones.")
-    results = replace(own, boards=beside_published(own.boards, options.beside))
+    results = beside_published(own.table, options.beside)
     _write_for_paper(options, results)
-    mine = dict.fromkeys(row.label for board in own.boards for row in board.rows if row.runs)
-    rivals = dict.fromkeys(row.label for board in results.boards for row in board.rows if row.label not in mine)
     gaps = pd.DataFrame(
         {"yours": name, "rival": rival} | gap
-        for name in mine
-        for rival in rivals
-        for gap in results.compare(name, rival, strict=False).to_dict("records")
+        for name in own.table.by_algorithm
+        for rival in results.table.by_algorithm
+        for gap in (results.differences(name, rival) if rival not in own.table.by_algorithm else ())
         if gap["score"] == "score"
     )
-    whole = ranked(results, None)
 
     def show() -> None:
-        whole.show()
+        print_results(results)
         if len(gaps):
             shown = gaps.drop(columns=["score", "first", "second"]).astype({"seeds_needed": "Int64"})
             names = {"low": "difference_low", "high": "difference_high"}
@@ -118,87 +125,66 @@ def _beside(options: Options, own: "Results") -> Outcome:
                 "It is blank after one seed, which says nothing of the scatter, and where it would be over 1,000."
             )
 
-    return Outcome(whole.result | {"differences": records(gaps)}, show)
+    return Outcome(results.as_dict() | {"differences": records(gaps)}, show)
 
 
 def _write_for_paper(options: Options, results: "Results") -> None:
     if not (options.table or options.figure or options.curves):
         return
-    from rlzoo.report.figures.paper import leaderboard_figure, save_figure
-    from rlzoo.report.figures.plots import curves_by_track
-    from rlzoo.report.standings import paper_table
+    from rlzoo.board.cells import paper_rows
+    from rlzoo.board.figures.paper import leaderboard_figure, save_figure
+    from rlzoo.board.figures.plots import curves_by_track
 
-    table = results.leaderboard()
-    options.save(table, lambda: leaderboard_figure(table), paper_table(results))
-    tracks: dict[str, dict[str, Any]] = {}
-    for track, row in results.rows():
-        tracks.setdefault(track, {})[row.label] = row.histories
-    # Only `standard` publishes k3, and other trainers' logs each have a measure of their own.
-    has_k3 = all(len(each["k3_kl"]) for _, row in results.rows() for each in row.histories)
+    table, histories = results.leaderboard(), results.table.histories
+    options.save(table, lambda: leaderboard_figure(table), paper_rows(results))
+    tracks = {
+        track: {name: own.histories for name, own in runs.by_algorithm.items()}
+        for track, runs in results.table.by_track.items()
+    }
+    # Other trainers' logs each have a measure of their own.
+    gap = "k3_kl" if all(len(each["k3_kl"]) for each in histories) else "mismatch"
     for path in options.curves:
-        save_figure(curves_by_track(tracks, ("reward", "k3_kl" if has_k3 else "mismatch", "entropy")), path)
+        save_figure(curves_by_track(tracks, ("accuracy", "reward", gap, "entropy")), path)
 
 
-def _write(results: "Results", out: Path) -> None:
+def _write(results: "Results", out: Path) -> list[Path]:
+    from rlzoo.board.foreign import TRACK
+    from rlzoo.board.results import Results
+    from rlzoo.board.table import Table
     from rlzoo.files.writing import make_folder, to_json, write_text
-    from rlzoo.report.site.pages import write_leaderboard
 
-    if results.boards:
-        write_leaderboard(results.boards, out)
-    if results.foreign:
+    ours, logs = (Table(row for row in results.table if bool(row.stored) is own) for own in (True, False))
+    if ours:
+        from rlzoo.board.site.pages import write_site
+        from rlzoo.integrations.recipes import recipes_of
+
+        write_site(Results(ours), out, recipes_of)
+    if logs:
         make_folder(out)
-        write_text(out / "foreign.json", to_json(replace(results, boards=[]).as_dict(), indent=2) + "\n")
-
-
-def rank_and_write(folders: Sequence[Path], out: Path) -> Outcome:
-    from rlzoo.api.loading import load_results
-
-    _write(results := load_results(folders), out)
-    return ranked(results, out)
-
-
-def ranked(results: "Results", out: Path | None) -> Outcome:
-    def show() -> None:
-        from rlzoo.report.terminal.boards import print_boards
-        from rlzoo.report.terminal.ladder import print_foreign, print_ladder
-        from rlzoo.scoring.ladder import ladders
-
-        for ladder in (found := ladders(results.boards)):
-            print_ladder(ladder, with_published=out is not None)
-        if results.boards and not found:
-            print_boards(results.boards)
-        if results.foreign:
-            print_foreign(results.leaderboard(track="foreign"))
-        if out is None:
-            return
-        first = out / ("index.html" if results.boards else "foreign.json")
-        print(printable(f"\nWritten: {first}" + ", with its pages and plots" * bool(results.boards)))
-        for picture in sorted(out.glob("standard-*.png")):
-            print(printable(f"Reward, k3 and entropy: {picture}"))
-
-    return Outcome(results.as_dict(), show)
+        write_text(out / f"{TRACK}.json", to_json(Results(logs).as_dict(), indent=2) + "\n")
+    return [out / name for name, table in (("index.html", ours), (f"{TRACK}.json", logs)) if table]
 
 
 def _publish(folders: Sequence[Path], out: Path) -> Path:
-    from rlzoo.bench.published import require_publishable
-    from rlzoo.report.templates import require_ours
-    from rlzoo.runs.results import find_runs, publish
+    from rlzoo.board.templates import require_ours
+    from rlzoo.runs.rerun import require_publishable
+    from rlzoo.runs.results import compact, find_runs, publish
 
-    runs = [run for folder in folders for run in find_runs(folder)]
+    runs = [run for folder in folders for run in find_runs(folder) if run.is_complete]
     require_publishable(runs)
     require_ours(out / "README.md", out / "index.html")
-    publish(runs, out / "results")
+    publish(map(compact, runs), out / "results")
     return out / "results"
 
 
 def _check(folders: Sequence[Path], out: Path, trusted: Sequence[str]) -> Outcome:
-    from rlzoo.bench.published import changed_algorithms
-    from rlzoo.report.site.pages import stale_pages
-    from rlzoo.scoring.leaderboard import read_boards
+    from rlzoo.board.results import read_results
+    from rlzoo.board.site.pages import stale_pages
+    from rlzoo.integrations.recipes import recipes_of
+    from rlzoo.runs.rerun import changed_algorithms
 
-    boards = read_boards(folders)
-    changed = changed_algorithms([run for board in boards for row in board.rows for run in row.runs.values()], trusted)
-    stale = stale_pages(boards, out)
+    results = read_results(folders)
+    changed, stale = changed_algorithms(results.table.runs, trusted), stale_pages(results, out, recipes_of)
     problems = [f"{out / name} differs from what the results give. Run: rlzoo leaderboard {out}" for name in stale]
     problems += [f"{name} has changed behaviour since it ran. Run it again and publish it." for name in changed]
     verdict = "" if problems else "The pages match the results, and every algorithm behaves as it did.\n"

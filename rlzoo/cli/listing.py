@@ -5,7 +5,7 @@ from rlzoo.cli.common import CommonOptions, Outcome
 
 @dataclass(frozen=True)
 class Options(CommonOptions):
-    """Show the algorithms, with their papers and settings, and the suites, with their tracks.
+    """Show the algorithms, with their papers and settings, and the suites, with their conditions.
 
     Example: rlzoo list --json
     """
@@ -15,11 +15,11 @@ class Options(CommonOptions):
 
 
 def run(options: Options) -> Outcome:
-    from rlzoo.config.suite import builtin_suites, load_suite
-    from rlzoo.report.terminal.tables import print_table
-    from rlzoo.report.zoo import describe_zoo, zoo_page
+    from rlzoo.board.zoo import describe_zoo, zoo_page
+    from rlzoo.cli.show.tables import print_table
+    from rlzoo.runs.suite import listed_suites, load_suite
 
-    algorithms, suites = describe_zoo(), [load_suite(name) for name in builtin_suites()]
+    algorithms, suites = describe_zoo(), [load_suite(name) for name in listed_suites()]
 
     def show() -> None:
         if options.markdown:
@@ -36,9 +36,9 @@ def run(options: Options) -> Outcome:
         ]
         print_table("Algorithms: write one as NAME[+NAME][:key=value,...]", ("Name", "Kind", "Paper", "Settings"), rows)
         tracks = [
-            (suite.name, ", ".join(suite.tracks), str(suite.steps), str(len(suite.seeds)), suite.description)
+            (suite.name, ", ".join(suite.conditions), str(suite.steps), str(len(suite.seeds)), suite.description)
             for suite in suites
         ]
-        print_table("Suites", ("Name", "Tracks", "Steps", "Seeds", "About"), tracks)
+        print_table("Suites", ("Name", "Conditions", "Steps", "Seeds", "About"), tracks)
 
     return Outcome({"algorithms": algorithms, "suites": [suite.model_dump(mode="json") for suite in suites]}, show)

@@ -11,26 +11,27 @@ from importlib import import_module
 import rlzoo
 from rlzoo.errors import RunError, UserError, unknown
 
-COMMANDS = {
-    "list": ("listing", "show the algorithms and the suites"),
+_EVERYDAY = {
     "bench": ("bench", "run algorithms x tracks x seeds, and rank them"),
-    "leaderboard": ("leaderboard", "rank stored runs or logs, and write their tables and pages"),
-    "compare": ("compare", "set two entries head to head"),
-    "sweep": ("sweep", "run an algorithm over a grid of settings"),
+    "train": ("train", "run one algorithm once, or resume, extend or fork a run"),
     "new": ("new", "write the file of a new algorithm"),
     "check": ("check", "test an algorithm, and measure its gradient's bias"),
-    "train": ("train", "run one algorithm once, or resume, extend or fork a run"),
+    "list": ("listing", "show the algorithms and the suites"),
+    "leaderboard": ("leaderboard", "rank stored runs or logs, and write their site"),
+    "diagnose": ("diagnose", "judge a run of any trainer from its log, or watch it"),
+    "advise": ("advise", "name one algorithm for your run, with the settings to paste"),
+}
+_OCCASIONAL = {
+    "compare": ("compare", "set two entries head to head"),
+    "sweep": ("sweep", "run an algorithm over a grid of settings"),
     "eval": ("evaluate", "measure a model's accuracy, with its interval"),
     "export": ("export", "write a kept checkpoint as a Hugging Face model"),
     "grade": ("grade", "audit the grader on your own responses"),
-    "diagnose": ("diagnose", "judge a run of any trainer from its log, or watch it"),
-    "advise": ("advise", "name one algorithm for your run, with the settings to paste"),
     "inspect": ("inspect", "show what each correction would do to your trainer's log-probs"),
     "preflight": ("preflight", "test whether this cluster can run a suite"),
     "reproduce": ("reproduce", "test the claims of arXiv 2602.01103, and draw its figures"),
-    "study": ("study", "test the ranking, or answer an open question about it"),
-    "warmstart": ("warmstart", "remake a start checkpoint"),
 }
+COMMANDS = _EVERYDAY | _OCCASIONAL
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,10 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     words = [words[1], "--help"] if len(words) == 2 and words[0] == "help" else words
     if not words or words[0] in ("-h", "--help", "help"):
-        listed = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
-        print(
-            f"usage: rlzoo COMMAND [options]\n\n{listed}\n\n`rlzoo COMMAND --help` has the options. Each takes --json."
-        )
+        print("usage: rlzoo COMMAND [options]")
+        for title, commands in (("Everyday commands", _EVERYDAY), ("More commands", _OCCASIONAL)):
+            print(f"\n{title}:", *(f"  {name:<13}{summary}" for name, (_, summary) in commands.items()), sep="\n")
+        print("\n`rlzoo COMMAND --help` has the options. Each takes --json.")
         return 0
     if words[0] == "--version":
         print(f"rlzoo {rlzoo.__version__}")
@@ -73,14 +74,12 @@ def _run(name: str, flags: list[str]) -> int:
     from rlzoo.files.writing import to_json
 
     module = import_module(f"rlzoo.cli.{COMMANDS[name][0]}")
-    if {"-h", "--help"} & set(flags):
-        from rlzoo.cli.help import help_text
-
-        print(help_text(name, module.Options))
-        return 0
-    command = tyro.cli(
-        module.Options, args=_gathered(flags), prog=f"rlzoo {name}", config=(tyro.conf.FlagCreatePairsOff,)
-    )
+    try:
+        command = tyro.cli(
+            module.Options, args=_gathered(flags), prog=f"rlzoo {name}", config=(tyro.conf.FlagCreatePairsOff,)
+        )
+    except SystemExit as ended:  # tyro has printed the help, or what is wrong with a flag
+        return int(ended.code or 0)
     # With --json, whatever else gets printed, by an algorithm's file too, stays off standard output.
     with contextlib.redirect_stdout(sys.stderr if command.json else sys.stdout):
         outcome = module.run(command)

@@ -27,7 +27,7 @@ def run(options: Options) -> Outcome:
     require_at_least(1, prompts=options.prompts)
     suite = options.load_suite()
 
-    from rlzoo.backends.cluster.preflight.checks import preflight
+    from rlzoo.api.preflight import preflight
     from rlzoo.files.writing import to_json, write_text
 
     out = options.out or Path("runs") / Path(suite.name).name
@@ -43,7 +43,7 @@ def run(options: Options) -> Outcome:
 
 
 def _show(report: dict[str, Any], path: Path) -> None:
-    from rlzoo.report.terminal.tables import print_table
+    from rlzoo.cli.show.tables import print_table
 
     rows = (
         [each["check"], each["result"], each["where"], f"{each['detail']} {each['fix']}".strip()]

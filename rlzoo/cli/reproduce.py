@@ -9,14 +9,14 @@ from rlzoo.errors import UserError, unknown
 from rlzoo.files.text import printable
 
 if TYPE_CHECKING:
-    from rlzoo.scoring.leaderboard import Board
+    from rlzoo.board.table import Table
 
 
 @dataclass(frozen=True)
 class Options(SuiteOptions):
     """Test the claims of arXiv 2602.01103 on a suite, and draw its figures. It runs what is missing, and resumes.
 
-    Example: rlzoo reproduce tis gspo --suite ladder --seeds 1 2 3
+    Example: rlzoo reproduce tis gspo --seeds 31 32 33
     """
 
     claims: Positional[tuple[str, ...]] = ()
@@ -25,11 +25,11 @@ class Options(SuiteOptions):
     out: Path | None = None
     """The folder for the runs, the verdicts and the figures. By default runs/reproduce."""
     track: str | None = None
-    """By default `engine`, `precision-int3` or `quantized`, or else the suite's first."""
+    """By default the suite's first; with --stored, the first that has all the runs."""
     seeds: tuple[int, ...] = ()
     """By default, the suite's."""
     stored: Path | None = None
-    """Train nothing, and judge the runs in this folder, such as benchmark/studies/claims."""
+    """Train nothing, and judge the runs in this folder, such as experiments/runs/claims."""
     workers: int | None = None
     """Runs at a time. By default, as many as the cores hold."""
 
@@ -38,12 +38,12 @@ def run(options: Options) -> Outcome:
     require_at_least(1, workers=options.workers)
     require_at_least(0, seeds=min(options.seeds, default=0))
     require_distinct(claims=options.claims, seeds=options.seeds)
-    from rlzoo.report.claims import write_report
-    from rlzoo.report.templates import require_ours
-    from rlzoo.report.terminal.tables import print_table
-    from rlzoo.studies.claims import rounding
-    from rlzoo.studies.claims.effects import CLAIMS
-    from rlzoo.studies.claims.study import HEADER, verdict_row
+    from rlzoo.board.claims import rounding
+    from rlzoo.board.claims.effects import CLAIMS
+    from rlzoo.board.claims.report import HEADER, verdict_row, write_report
+    from rlzoo.board.table import Table
+    from rlzoo.board.templates import require_ours
+    from rlzoo.cli.show.tables import print_table
 
     known = [*CLAIMS, rounding.NAME]
     names, out = options.claims or known, options.out or Path("runs/reproduce")
@@ -51,51 +51,41 @@ def run(options: Options) -> Outcome:
         raise unknown("claim", missing[0], known)
     require_ours(out / "README.md")
     needed = list(dict.fromkeys(each for name in names if name in CLAIMS for each in CLAIMS[name].algorithms))
-    board = None if not needed else _stored(options, needed) if options.stored else _trained(options, needed, out)
-    verdicts, result = write_report(names, board, out)
+    runs = Table() if not needed else _stored(options, needed) if options.stored else _trained(options, needed, out)
+    result = write_report(names, runs, out)
 
     def show() -> None:
-        print_table("The paper's claims", HEADER, map(verdict_row, verdicts))
+        print_table("The paper's claims", HEADER, map(verdict_row, result["claims"]))
         print(printable(f"The figures are in {out / 'README.md'}."))
 
     return Outcome(result, show)
 
 
-def _track(options: Options, tracks: list[str]) -> str:
-    from rlzoo.studies.claims.study import claims_track
-
-    track = options.track or claims_track(tracks)
-    if track not in tracks:
-        raise unknown("track", track, tracks)
-    return track
-
-
-def _stored(options: Options, needed: list[str]) -> "Board":
-    from rlzoo.scoring.leaderboard import read_boards
+def _stored(options: Options, needed: list[str]) -> "Table":
+    from rlzoo.board.results import read_results
 
     assert options.stored
     if any((options.suite, options.steps, options.model, options.data, options.test, options.set, options.seeds)):
         raise UserError("With --stored nothing is trained, so a suite, its changes and --seeds have no effect.")
-    boards = {board.title: board for board in read_boards([options.stored])}
-    lacking = {
-        title: [name for name in needed if name not in {row.label for row in board.rows if row.runs}]
-        for title, board in boards.items()
-    }
-    whole = [] if options.track else [title for title in boards if not lacking[title]]
-    board = boards[_track(options, whole or list(boards))]
-    if missing := lacking[board.title]:
-        raise UserError(f"{options.stored} has no runs of {', '.join(missing)} on {board.title}. Run those first.")
-    return board
+    tracks = read_results([options.stored]).table.by_track
+    lacking = {track: [name for name in needed if name not in runs.by_algorithm] for track, runs in tracks.items()}
+    if (track := options.track or min(lacking, key=lambda track: bool(lacking[track]))) not in tracks:
+        raise unknown("track", track, tracks)
+    if lacking[track]:
+        raise UserError(f"{options.stored} has no runs of {', '.join(lacking[track])} on {track}. Run those first.")
+    return tracks[track]
 
 
-def _trained(options: Options, needed: list[str], out: Path) -> "Board":
+def _trained(options: Options, needed: list[str], out: Path) -> "Table":
     from rlzoo.api.running import require_success, run_jobs
-    from rlzoo.bench.runner import grid_of_jobs
+    from rlzoo.board.results import read_results
     from rlzoo.files.writing import exclusive
-    from rlzoo.scoring.leaderboard import read_boards
+    from rlzoo.runs.runner import grid_of_jobs
+    from rlzoo.runs.stored import run_folders
 
-    suite = options.load_suite()
-    jobs = grid_of_jobs(suite, needed, [_track(options, list(suite.tracks))], options.seeds, out, options.track_with)
+    suite = options.load_suite(next(iter(run_folders(out)), None))
+    options.require_effect(tracks := [options.track or next(iter(suite.tracks))])
+    jobs = grid_of_jobs(suite, needed, tracks, options.seeds, out, options.track_with)
     with exclusive(out):
         require_success(run_jobs(jobs, out, options.workers, options.ray_address))
-    return read_boards(job.folder for job in jobs)[0]
+    return read_results(job.folder for job in jobs).table

@@ -34,7 +34,7 @@ def run(options: Options) -> Outcome:
     if len(grid) < len(options.grid):
         raise UserError("--grid names a setting twice. Give all of its values at once, as KEY=V1,V2.")
     from rlzoo.api.sweeping import run_grid
-    from rlzoo.report.terminal.tables import print_frame
+    from rlzoo.cli.show.tables import print_frame
 
     table = run_grid(options.algorithm, grid, options, options.out, options.tracks, options.seeds, options.workers)
 

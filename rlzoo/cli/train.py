@@ -1,15 +1,12 @@
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from tyro.conf import Positional, arg
 
 from rlzoo.cli.common import Outcome, SuiteOptions
 from rlzoo.files.text import printable
 from rlzoo.machine import use_portable_arithmetic
-
-if TYPE_CHECKING:
-    from rlzoo.runs.stored import StoredRun
 
 
 @dataclass(frozen=True)
@@ -24,9 +21,9 @@ class Options(SuiteOptions):
     out: Path | None = None
     """The run's folder. By default, one under runs/train/."""
     track: str | None = None
-    """The suite's track. By default, its first."""
+    """The suite's track. By default its first, or that of the run in --out."""
     seed: int | None = None
-    """Fixes the order of the problems and every random draw. By default 0."""
+    """Fixes the order of the problems and every random draw. By default 0, or that of the run in --out."""
     keep_every: int | None = None
     """Keep a checkpoint every so many steps, to fork or export."""
     fork: Annotated[str | None, arg(name="from", metavar="RUN[@STEP]")] = None
@@ -36,9 +33,13 @@ class Options(SuiteOptions):
 
 
 def run(options: Options) -> Outcome:
+    from rlzoo.api.benchmark import PLOT, draw
     from rlzoo.api.training import job_for, run_job
+    from rlzoo.board.results import Results
+    from rlzoo.board.table import tabulate
+    from rlzoo.board.templates import require_ours
+    from rlzoo.cli.show.diagnosis import print_diagnosis
     from rlzoo.diagnosis.verdict import diagnose
-    from rlzoo.report.terminal.diagnosis import print_diagnosis
 
     job = job_for(
         options.algorithm, options, options.out, options.track, options.seed, options.keep_every, options.fork
@@ -47,29 +48,21 @@ def run(options: Options) -> Outcome:
         from rlzoo.cli.dry_run import dry_run
 
         return dry_run(job.suite, [options.algorithm], [job.track], [job.seed])
+    require_ours(job.folder / PLOT)
     if job.suite.engine.portable:
         use_portable_arithmetic()
     stored, folder = run_job(job).stored, job.folder
     diagnosis, last = diagnose(stored.history(str(folder))), stored.metrics[-1]
 
     def show() -> None:
-        names = ("reward", "accuracy", "mismatch", "router_flips", "entropy", "grad_norm", "no_answer")
+        names = ("reward", "accuracy", "k3_kl", "router_flips", "entropy", "grad_norm", "no_answer")
         print(
             f"Step {last['step']}: "
             + ", ".join(f"{name} {last[name]:.3g}" for name in names if last.get(name) is not None)
         )
         print_diagnosis(diagnosis)
-        print(printable(f"Reward, k3 and entropy: {_draw(stored, folder)}"))
+        print(printable(f"Accuracy, k3 and entropy: {draw(Results(tabulate([stored])), folder)}"))
 
     record = stored.record
     result = {"folder": str(folder), "status": record.status, "steps": len(stored.metrics), "test_set": record.test_set}
     return Outcome(result | {"notes": record.notes, "last": last, "diagnosis": diagnosis.as_dict()}, show)
-
-
-def _draw(run: "StoredRun", folder: Path) -> Path:
-    from rlzoo.report.figures.plots import run_curves, save_png
-    from rlzoo.runs.blocks import in_blocks
-
-    figure = run_curves({run.record.algorithm.name: [in_blocks(run).history()]}, run.record.track)
-    save_png(figure, path := folder / "curves.png")
-    return path

@@ -1,47 +1,58 @@
-"""--verify: runs stored rows again, and compares."""
+"""--verify: makes stored runs again, and compares."""
 
 import random
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from rlzoo.api.running import require_success, run_batches
-from rlzoo.bench.published import rerun_jobs
-from rlzoo.bench.verification import verify
+from rlzoo.board.columns import COLUMN, SCORES
+from rlzoo.board.intervals import over_seeds
+from rlzoo.board.results import read_results
+from rlzoo.board.table import Row, Table
 from rlzoo.cli.common import Outcome
+from rlzoo.cli.show.tables import print_table
 from rlzoo.errors import UserError, unknown
-from rlzoo.report.terminal.tables import print_table
-from rlzoo.scoring.leaderboard import Board, Row, read_boards
+from rlzoo.runs.rerun import rerun_jobs
+from rlzoo.runs.verification import objections
 
-Chosen = list[tuple[Board, Row, Sequence[int]]]
+_SHOWN = SCORES[1:]
 
 
-def _chosen(boards: Sequence[Board], entries: Sequence[str], tracks: Sequence[str], seeds: Sequence[int]) -> Chosen:
-    rows = [(board, row) for board in boards for row in board.rows if row.runs]
-    # Unless tracks are named, the leaderboard's own rows are meant, where the entry has any.
-    wanted = [(board, row) for board, row in rows if row.is_standard and row.label in (entries or [row.label])]
-    rows = wanted if not tracks and wanted and set(entries) <= {row.label for _, row in wanted} else rows
-    for kind, named, known in (
-        ("entry", entries, {row.label for _, row in rows}),
-        ("track", tracks, {name for board, _ in rows for name in (board.title, board.record.track)}),
-    ):
+def _chosen(table: Table, entries: Sequence[str], tracks: Sequence[str], seeds: Sequence[int]) -> Table:
+    def track_names(row: Row) -> set[str]:
+        return {row.track, row.record.track}
+
+    all_tracks = {name for row in table for name in track_names(row)}
+    for kind, named, known in (("entry", entries, table.by_algorithm), ("track", tracks, all_tracks)):
         if missing := [name for name in named if name not in known]:
             raise unknown(kind, missing[0], known)
-    rows = [(board, row) for board, row in rows if not tracks or {board.title, board.record.track} & set(tracks)]
-    rows = [(board, row) for board, row in rows if row.label in (entries or [rows[0][1].label])]
-    if not rows:
-        raise UserError(f"{', '.join(entries)} has no row on {', '.join(tracks)}.")
-    return [(board, row, seeds or sorted(row.runs)) for board, row in rows]
+    chosen = Table(
+        row
+        for row in table
+        if (not entries or row.algorithm in entries) and (not tracks or track_names(row) & {*tracks})
+    )
+    if lacking := [name for name in entries if name not in chosen.by_algorithm]:
+        raise UserError(f"{lacking[0]} has no row on {', '.join(tracks)}.")
+    for name, runs in chosen.by_algorithm.items():
+        if absent := [seed for seed in seeds if seed not in runs.seeds]:
+            raise UserError(f"{name} has no run with seed {absent[0]} on {', '.join(runs.by_track)}.")
+    return Table(row for row in chosen if not seeds or row.seed in seeds)
 
 
-def _sampled(chosen: Chosen, count: int) -> Chosen:
-    """Unseeded, so that nobody knows beforehand which runs will be looked at. Ranked suites' runs come first."""
-    chosen = [each for each in chosen if each[0].record.suite.axes] or chosen
-    runs = [(index, seed) for index, (_, _, seeds) in enumerate(chosen) for seed in seeds]
-    drawn = random.sample(runs, min(count, len(runs)))
-    picked = [(board, row, [seed for at, seed in drawn if at == index]) for index, (board, row, _) in enumerate(chosen)]
-    return [each for each in picked if each[2]]
+def _outcome(stored: Table, rerun: Table) -> dict[str, Any]:
+    again = {row.seed: row.run for row in rerun}
+    reasons = dict.fromkeys(reason for row in stored for reason in objections(row.run, again[row.seed]))
+    means = [{key: over_seeds(runs.values(key)).value for key in _SHOWN} for runs in (stored, rerun)]
+    return {
+        "algorithm": stored[0].algorithm,
+        "track": stored[0].track,
+        "verdict": "differs" if reasons else "identical",
+        "stored": means[0],
+        "rerun": means[1],
+        "reasons": list(reasons),
+    }
 
 
 def verify_entries(
@@ -52,26 +63,25 @@ def verify_entries(
     sample: int | None,
     trusted: Sequence[str] = (),
 ) -> Outcome:
-    chosen = _chosen(read_boards(folders), entries, tracks, seeds)
-    chosen = _sampled(chosen, sample) if sample else chosen
+    batches: list[Table] = []
+    for runs in _chosen(read_results(folders).table, entries, tracks, seeds).by_algorithm.values():
+        # Unseeded, so that nobody knows beforehand which runs will be looked at.
+        batches += (Table(random.sample(list(runs), min(sample, len(runs)))) if sample else runs).by_track.values()
     with tempfile.TemporaryDirectory() as scratch:
-        roots = [Path(scratch, str(index)) for index in range(len(chosen))]
-        require_success(
-            run_batches([(root, rerun_jobs(*each, root, trusted)) for root, each in zip(roots, chosen, strict=True)])
-        )
-        found = [
-            verify(board.title, row, read_boards([root])[0].rows[0])
-            for root, (board, row, _) in zip(roots, chosen, strict=True)
-        ]
+        roots = {Path(scratch, str(index)): stored for index, stored in enumerate(batches)}
+        require_success(run_batches([(root, rerun_jobs(each.runs, root, trusted)) for root, each in roots.items()]))
+        found = [_outcome(stored, read_results([root]).table) for root, stored in roots.items()]
 
     def show() -> None:
         def figures(scores: dict[str, float | None]) -> str:
             return " / ".join("n/a" if value is None else f"{value:.3f}" for value in scores.values())
 
         lines = [
-            (each.algorithm, each.track, each.verdict, figures(each.stored), figures(each.rerun)) for each in found
+            (each["algorithm"], each["track"], each["verdict"], figures(each["stored"]), figures(each["rerun"]))
+            for each in found
         ]
-        print_table("Accuracy / entropy stability / growth", ("Entry", "Track", "Outcome", "Stored", "Rerun"), lines)
+        title = " / ".join(COLUMN[key].heading for key in _SHOWN)
+        print_table(title, ("Entry", "Track", "Outcome", "Stored", "Rerun"), lines)
 
-    problems = [f"{each.algorithm} on {each.track}: {reason}" for each in found for reason in each.reasons]
-    return Outcome({"verified": list(map(asdict, found))}, show, int(bool(problems)), "\n".join(problems))
+    problems = [f"{each['algorithm']} on {each['track']}: {reason}" for each in found for reason in each["reasons"]]
+    return Outcome({"verified": found}, show, int(bool(problems)), "\n".join(problems))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlzoo.board.advice import pointer
+from rlzoo.board.setup import Opening, Setup
 from rlzoo.diagnosis.dump_placeholders import without_placeholders
 from rlzoo.diagnosis.false_mismatch import false_mismatch
 from rlzoo.diagnosis.pooling import Pool, probability_bins
@@ -20,9 +21,6 @@ from rlzoo.files.dumps import Dump, memory_errors, read_dump
 from rlzoo.objective.batch import Batch
 from rlzoo.objective.discrepancy import BIN_EDGES
 from rlzoo.runs.stored import DUMP, RECORD, read_tokens
-from rlzoo.scoring.advice import nearest_rung
-from rlzoo.scoring.recommendation import pointer
-from rlzoo.scoring.setup import Opening, Setup
 
 USUAL = ("tis", "tis:is_high=5", "tis:is_level=sequence", "cis", "icepop", "kpop", "mis", "geo-mis", "veto")
 KEPT = 0.9
@@ -82,7 +80,6 @@ def _inspect(path: Path, corrections: Sequence[str]) -> dict[str, Any]:
     harms = {spec: text for spec, effect in effects.items() if (text := _harm(spec, effect, fitted.get(spec)))}
     # Shifted log-probs spoil every figure, and no bound should be widened to let them through.
     warnings = faults if "shift" in faults else faults | harms
-    rungs = nearest_rung(measures["mismatch"] or 0, whole.tokens / whole.responses)
     return {
         "file": str(path),
         "keys": dict(dump.keys),
@@ -94,7 +91,6 @@ def _inspect(path: Path, corrections: Sequence[str]) -> dict[str, Any]:
         "by_probability": list(_summaries(by_probability)),
         "by_position": list(_summaries(by_position)),
         "corrections": effects | _effects(dump, list(fitted.values()), of_corrections),
-        "nearest_rung": {measure: asdict(each) for measure, each in rungs.items()},
         "warnings": [{"about": about, "message": message} for about, message in warnings.items()],
     }
 

@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
+from rlzoo.board.advice import published_recipes
+from rlzoo.board.setup import Opening, Setup
 from rlzoo.diagnosis.logs.keys import canonical
 from rlzoo.diagnosis.logs.names import NAMES
 from rlzoo.diagnosis.logs.signals import LoggedHistory
 from rlzoo.runs.history import History
-from rlzoo.scoring.setup import TRAINERS, Opening, Setup, Trainer
 
 _OPENING_POINTS = 5
 _OURS = {"std": "mismatch", "log_gap": "logp_abs_diff_mean", "gap": "prob_abs_diff_mean", "factor": "mult_prob_error"}
@@ -25,7 +26,7 @@ def logged_setup(history: History) -> Setup:
     )
 
 
-def _trainer(history: LoggedHistory) -> Trainer | None:
+def _trainer(history: LoggedHistory) -> str | None:
     """Only if its keys are one trainer's alone, since trainers borrow each other's."""
     keys = [canonical(key) for each in history.keys.values() for key in each.split(" + ")]
     named = {
@@ -33,7 +34,9 @@ def _trainer(history: LoggedHistory) -> Trainer | None:
         for trainer, row in NAMES.items()
         if any(re.fullmatch(pattern, key) for cell in row.values() for pattern in cell.split() for key in keys)
     }
-    return next((key for key, name in TRAINERS.items() if named - {"any"} == {name}), None)
+    return next(
+        (key for key, each in published_recipes()["trainers"].items() if named - {"any"} == {each["name"]}), None
+    )
 
 
 def _opening(history: History) -> Opening | None:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from rlzoo.diagnosis.early_warning import LIMITS, Episode
 from rlzoo.runs.collapse import Collapse, find_collapse
+from rlzoo.runs.early_warning import LIMITS, Episode
 from rlzoo.runs.history import History
 
 SHORTEST_PLATEAU = 20

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlzoo.diagnosis.early_warning import Episode
+from rlzoo.runs.early_warning import Episode
 from rlzoo.runs.history import Series
 
 _MANY, _NEARLY_ALL = 0.3, 0.9

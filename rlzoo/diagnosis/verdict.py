@@ -3,16 +3,16 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from rlzoo.config.references import References
-from rlzoo.diagnosis.early_warning import Alarm, Detector, Episode, replay
+from rlzoo.board.advice import pointer
+from rlzoo.board.scores import GROWTH_UNIT, RunScores, score_run
+from rlzoo.board.setup import Setup
 from rlzoo.diagnosis.logged_setup import logged_setup
 from rlzoo.diagnosis.logs.signals import LoggedHistory
 from rlzoo.diagnosis.onset import fall_step, latest_trouble, leading_to, merged
 from rlzoo.diagnosis.token_limit import token_limit
+from rlzoo.runs.collapse import find_collapse
+from rlzoo.runs.early_warning import Alarm, Detector, Episode, replay
 from rlzoo.runs.history import SIGNALS, History
-from rlzoo.scoring.recommendation import pointer
-from rlzoo.scoring.scores import RunScores, score_run
-from rlzoo.scoring.setup import Setup
 
 Verdict = Literal["healthy", "warning", "collapsed", "not-learning", "too-short"]
 
@@ -75,6 +75,10 @@ class Diagnosis:
     def last_step(self) -> int | None:
         return max((round(series.steps[-1]) for series in self.history.signals.values() if len(series)), default=None)
 
+    @property
+    def growth_unit(self) -> str:
+        return GROWTH_UNIT + ("" if self.history.updates_per_step else ", taking a logged step for one update")
+
     def is_at_least(self, verdict: Verdict) -> bool:
         """Whether its verdict is this one or a worse one."""
         return MILDEST_FIRST.index(self.verdict) >= MILDEST_FIRST.index(verdict)
@@ -120,7 +124,7 @@ class Diagnosis:
             "moves": [asdict(each) for each in self.moves],
             "mismatch_metric": self.history.mismatch_metric,
             "growth": self.scores.growth,
-            "growth_unit": "per 100 updates" if self.history.updates_per_step else "per 100 logged steps",
+            "growth_unit": self.growth_unit,
             "entropy_stability": self.scores.entropy_stability,
             "accuracy": self.scores.accuracy,
             "points": {
@@ -140,7 +144,8 @@ def diagnose(history: History) -> Diagnosis:
 
 
 def _judge(history: History, detector: Detector) -> Diagnosis:
-    scores, rang = score_run(history), detector.episodes()
+    # Step by step, where the scores find a collapse in blocks of steps.
+    scores, rang = replace(score_run(history), collapse=find_collapse(history)), detector.episodes()
     moves, standing = merged(rang), detector.standing()
     alarm = next(iter(standing), None)
     judged = [signal for signal in _WARNING_SIGNALS if len(history[signal])]
@@ -179,7 +184,8 @@ def _judge(history: History, detector: Detector) -> Diagnosis:
 
 def _not_learning(history: History, scores: RunScores) -> str | None:
     if history.start_accuracy is not None and len(history["accuracy"]) > 1:
-        learnt = scores.learnt(References(learning_margin=history.learning_margin))
+        pairs = ((scores.start_accuracy, scores.accuracy), (scores.start_second_accuracy, scores.second_accuracy))
+        learnt = any(start is not None and (end or 0) >= start + history.learning_margin for start, end in pairs)
         return None if learnt else "held-out accuracy ends no clear margin above its start"
     outcome = history["reward"] or history["accuracy"]
     if not len(outcome):

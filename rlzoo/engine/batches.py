@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from rlzoo.engine.experience import Experience, LogProbs
+from rlzoo.engine.models.logprobs import TokenLogProbs
+from rlzoo.engine.models.rollout import Rollout
 from rlzoo.engine.protocols import Learner
-from rlzoo.models.logprobs import TokenLogProbs
-from rlzoo.models.rollout import Rollout
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
 
@@ -34,14 +34,16 @@ def needing_gradient(algorithm: Algorithm, mask: Tensor, advantages: Tensor) -> 
     return mask.any(1) & (advantages != 0) if algorithm.may_skip_zero_advantage else mask.any(1)
 
 
-def embedded_passes(rollout: Rollout, rows: Tensor, live: Tensor, budget: int) -> Iterator[Tensor]:
-    """The rows that the embedded learner's update passes through the model together."""
-    for cut in micro_batches(rollout[rows], budget):
-        yield rows[cut][live[rows[cut]]]
+def embedded_passes(rollout: Rollout, mini_batches: Sequence[Tensor], live: Tensor, budget: int) -> list[Tensor]:
+    """The rows that the embedded learner's updates pass through the model together."""
+    cuts = (rows[cut] for rows in mini_batches for cut in micro_batches(rollout[rows], budget))
+    return [rows[live[rows]] for rows in cuts]
 
 
 def logprobs_in_passes(learner: Learner, rollout: Rollout, replay: Tensor | None, passes: Sequence[Tensor]) -> LogProbs:
     """Each of `passes` is scored by itself, and then the rows that none of them holds."""
+    if not passes:
+        return learner.logprobs(rollout, replay)
     left = torch.ones(len(rollout), dtype=torch.bool)
     for rows in passes:
         left[rows] = False

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from rlzoo.config.run import OptimiserSettings
+from rlzoo.engine.settings import OptimiserSettings
 
 _MEMORY = 100  # updates
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlzoo.models.rollout import Rollout
+from rlzoo.engine.models.rollout import Rollout
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from rlzoo.config.run import Track
-from rlzoo.models.precision import is_spared, round_to, wide
+from rlzoo.engine.models.precision import is_spared, round_to, wide
+from rlzoo.engine.settings import Track
 from rlzoo.seeding import derive
 
 NamedTensors = Iterable[tuple[str, Tensor]]
@@ -18,7 +18,7 @@ _MOST_KEPT = 2**22
 
 @dataclass(frozen=True)
 class Fault:
-    """Subclasses act in the order in which they are defined. Each does nothing at its setting's default."""
+    """Each does nothing at its setting's default."""
 
     track: Track
     seed: int
@@ -94,11 +94,14 @@ class Lag(Fault):
         return self.track.lag
 
 
+_PIPELINE = (StartRounding, WeightOffset, WeightNoise, Rounding, PeriodicSync, Lag)
+
+
 class SamplerWeights:
     """The learner's weights on their way to a sampler, through every fault."""
 
     def __init__(self, track: Track, seed: int, spared: Collection[str] = ()) -> None:
-        self._faults, self._spared = [kind(track, seed) for kind in Fault.__subclasses__()], spared
+        self._faults, self._spared = [kind(track, seed) for kind in _PIPELINE], spared
         self._queue: deque[dict[str, Tensor]] = deque(maxlen=1 + sum(fault.delay() for fault in self._faults))
         self.newest: dict[str, Tensor] = {}
         """Distorted, but neither withheld nor delayed."""

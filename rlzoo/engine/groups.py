@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlzoo.config.run import RolloutSettings
+from rlzoo.engine.models.rollout import Request, Rollout
 from rlzoo.engine.protocols import Generator
-from rlzoo.models.rollout import Request, Rollout
+from rlzoo.engine.settings import RolloutSettings
 from rlzoo.seeding import sequence_seeds
 from rlzoo.tasks.task import Prompt, Task
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from rlzoo.config.run import RolloutSettings, RunSettings
 from rlzoo.engine.groups import Groups, Sample, sample_groups
 from rlzoo.engine.measure import Metrics, probe_gap
+from rlzoo.engine.models.rollout import Rollout
 from rlzoo.engine.protocols import Backend
-from rlzoo.models.rollout import Rollout
+from rlzoo.engine.settings import RolloutSettings, RunSettings
 from rlzoo.tasks.task import Prompt, Task
 
 EVALUATED = ("accuracy", "second_accuracy", "probe_gap")

@@ -11,18 +11,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlzoo.config.base import flatten
-from rlzoo.config.run import RunSettings
-from rlzoo.engine.batches import embedded_passes, logprobs_in_passes, needing_gradient
+from rlzoo.engine.batches import logprobs_in_passes, needing_gradient
 from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.engine.groups import Groups, Sample, request_for, sample_groups
 from rlzoo.engine.held_out import EVALUATED, HeldOut
 from rlzoo.engine.measure import Metrics, measure, sampler_discrepancy
+from rlzoo.engine.models.rollout import Rollout
 from rlzoo.engine.phases import Phases
 from rlzoo.engine.protocols import Backend
-from rlzoo.models.rollout import Rollout
+from rlzoo.engine.settings import RunSettings
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.seeding import derive
+from rlzoo.settings import flatten
 from rlzoo.tasks.task import Prompt, Task
 
 
@@ -177,14 +177,9 @@ class Trainer:
 
     def _old_logprobs(self, rollout: Rollout, forced: Tensor | None, plan: _Plan) -> LogProbs:
         """In the first epoch's own passes. Other neighbours would round otherwise, and the ratio would start off 1."""
-        learner, engine = self.backend.learner, self.settings.engine
-        if getattr(learner, "batch_invariant", False):
-            return learner.logprobs(rollout, forced)
-        passes = plan.mini_batches[: len(plan.mini_batches) // self.settings.optimiser.epochs]
-        if engine.learner == "embedded":
-            live, budget = needing_gradient(self.algorithm, plan.mask, plan.advantages), engine.micro_batch_tokens
-            passes = [each for rows in passes for each in embedded_passes(rollout, rows, live, budget)]
-        return logprobs_in_passes(learner, rollout, forced, passes)
+        learner, live = self.backend.learner, needing_gradient(self.algorithm, plan.mask, plan.advantages)
+        first_epoch = plan.mini_batches[: len(plan.mini_batches) // self.settings.optimiser.epochs]
+        return logprobs_in_passes(learner, rollout, forced, learner.passes(rollout, first_epoch, live))
 
     def _update(self, step: int, rollout: Rollout, plan: _Plan, old: LogProbs, ref_logp: Tensor | None) -> Metrics:
         """Metrics are means over the updates."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rlzoo.engine.experience import LogProbs
-from rlzoo.models.rollout import Rollout
+from rlzoo.engine.models.rollout import Rollout
 from rlzoo.objective.advantages import group_advantages
 from rlzoo.objective.discrepancy import discrepancy, k3
 

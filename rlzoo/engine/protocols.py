@@ -1,6 +1,6 @@
 """What a back end provides. The loop knows nothing else of models or devices."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlzoo.engine.experience import Experience, LogProbs
 from rlzoo.engine.faults import NamedTensors
-from rlzoo.models.rollout import Request, Rollout
+from rlzoo.engine.models.rollout import Request, Rollout
 from rlzoo.objective.algorithm import Algorithm
 
 
@@ -32,6 +32,12 @@ class Sampler(Generator, Protocol):
 class Learner(Protocol):
     def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
         """One pass without gradient, at the sampling temperature."""
+
+    def passes(self, rollout: Rollout, mini_batches: Sequence[Tensor], live: Tensor) -> list[Tensor]:
+        """The rows that these updates will take through the model together, of which only `live` ones need a gradient.
+
+        Empty if a response gets the same bits whatever its neighbours are.
+        """
 
     def base_logp(self, rollout: Rollout, replay: Tensor | None = None) -> Tensor:
         """Log-probs under the start weights."""

@@ -52,7 +52,7 @@ def records(
     decoder, (title, rest) = json.JSONDecoder(parse_int=parse_number, parse_float=parse_number), _opening(path)
     first = title.count("\n") + 1
     if _ROW_A_LINE.match(rest):
-        for line, text in islice(enumerate(lines(path, exact=True), 1), first - 1, None):
+        for line, text in islice(enumerate(lines(path), 1), first - 1, None):
             if line > MAX_ROWS:
                 raise too_many_rows(path)
             yield from _values(path, line, text, decoder, on_bad) if text != "\n" else ()

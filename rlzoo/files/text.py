@@ -1,12 +1,11 @@
-"""Text in UTF-8, UTF-16 or Windows-1252, with any line ending, within stated limits."""
+"""UTF-8 text with any line ending, within stated limits."""
 
-import codecs
 import hashlib
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from rlzoo.errors import UserError
 
@@ -18,17 +17,6 @@ MAX_NESTING = 64
 MAX_ROWS = 10_000_000
 
 OnBadRow = Callable[[UserError], None]
-
-
-def _western(error: Any, exact: bool) -> tuple[str, int]:
-    """Excel's plain CSV has an accent or a sign here and there. Four such bytes in a row are another script's."""
-    if exact and re.match(rb"[\x80-\x9f\xa1-\xff]{4}", error.object[error.start : error.start + 4]):
-        raise error
-    return error.object[error.start : error.end].decode("cp1252", "strict" if exact else "replace"), error.end
-
-
-codecs.register_error("rlzoo-windows", partial(_western, exact=False))
-codecs.register_error("rlzoo-exact", partial(_western, exact=True))
 
 
 def first_bytes(path: Path, max_bytes: int = MAX_FILE_BYTES) -> bytes:
@@ -47,20 +35,25 @@ def first_bytes(path: Path, max_bytes: int = MAX_FILE_BYTES) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def open_text(path: Path, max_bytes: int = MAX_FILE_BYTES, exact: bool = False) -> TextIO:
-    """With `exact`, for text whose every word counts, another encoding raises UnicodeError."""
-    start = first_bytes(path, max_bytes)
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and (b"\0" in start or start.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x80"))):
-        raise UserError(
-            f"{path} is not text. Unpack an archive, and save a spreadsheet as CSV; pickles are never read."
-        )
-    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="rlzoo-exact" if exact else "rlzoo-windows")
+@contextmanager
+def open_text(path: Path, max_bytes: int = MAX_FILE_BYTES, errors: str = "strict") -> Iterator[TextIO]:
+    """A console's log is opened with errors="replace", since a job that is killed may leave half a character."""
+    refusal = UserError(
+        f"{path} is not UTF-8 text. Save it as UTF-8, which Excel calls 'CSV UTF-8'. Unpack an archive first; "
+        "pickles are never read."
+    )
+    if b"\0" in first_bytes(path, max_bytes):
+        raise refusal
+    try:
+        with path.open(encoding="utf-8-sig", errors=errors) as file:
+            yield file
+    except UnicodeDecodeError:
+        raise refusal from None
 
 
-def lines(path: Path, max_bytes: int = MAX_FILE_BYTES, exact: bool = False) -> Iterator[str]:
+def lines(path: Path, max_bytes: int = MAX_FILE_BYTES, errors: str = "strict") -> Iterator[str]:
     """Each line with its "\\n", which only the last can lack."""
-    with open_text(path, max_bytes, exact) as file:
+    with open_text(path, max_bytes, errors) as file:
         number = 0
         while line := file.readline(MAX_LINE_CHARACTERS + 1):
             number += 1
@@ -71,7 +64,7 @@ def lines(path: Path, max_bytes: int = MAX_FILE_BYTES, exact: bool = False) -> I
 
 
 def whole_text(path: Path) -> str:
-    with open_text(path, MAX_WHOLE_BYTES, exact=True) as file:
+    with open_text(path, MAX_WHOLE_BYTES) as file:
         return file.read().replace("\n\ufeff", "\n")
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from torch import Tensor
 
 from rlzoo.errors import UserError
+from rlzoo.integrations.limits import Host
 from rlzoo.objective import needs
 from rlzoo.objective.advantages import Advantage
 from rlzoo.objective.algorithm import Algorithm, Loss
@@ -15,13 +16,13 @@ from rlzoo.objective.spec import algorithm as parse_spec
 load = cache(parse_spec)
 
 
-def refuse(algorithm: Algorithm, host: str, reasons: Iterable[str]) -> None:
+def refuse(algorithm: Algorithm, host: Host, reasons: Iterable[str]) -> None:
     if listed := list(reasons):
         raise UserError(f"{algorithm.name} cannot run in {host}: {'; '.join(listed)}.")
 
 
 @cache
-def other_advantages(algorithm: Algorithm, host: str, theirs: Advantage | None, settings: str) -> tuple[str, ...]:
+def other_advantages(algorithm: Algorithm, host: Host, theirs: Advantage | None, settings: str) -> tuple[str, ...]:
     """For a host that works out the advantages itself. `settings` says how it chooses them."""
     own = algorithm.objective.advantage
     if not needs.has_plain_advantages(algorithm, own):
@@ -44,7 +45,7 @@ def logged(out: Loss, update_tokens: int) -> dict[str, float]:
     return {f"rlzoo/{name}": value for name, value in metrics.items()}
 
 
-def response_advantages(algorithm: Algorithm, host: str, advantages: Tensor, mask: Tensor) -> Tensor:
+def response_advantages(algorithm: Algorithm, host: Host, advantages: Tensor, mask: Tensor) -> Tensor:
     """[seq, tok] to [seq]."""
     first = advantages.gather(1, mask.int().argmax(1, keepdim=True))
     if ((advantages - first).abs() > 1e-5 * first.abs())[mask].any():

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from rlzoo.hosts.limits import RESAMPLING, unmet
 from rlzoo.integrations.hosting import refuse
+from rlzoo.integrations.limits import RESAMPLING, Host, unmet
 from rlzoo.objective.advantages import over_batch_std
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.spec import build
@@ -18,7 +18,7 @@ from rlzoo.objective.spec import build
 
 def step_advantages(
     algorithm: Algorithm,
-    host: str,
+    host: Host,
     rewards: Tensor,
     groups: Sequence[Hashable],
     lengths: Tensor,

@@ -9,10 +9,10 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from rlzoo.config.base import Settings
 from rlzoo.objective.advantages import Advantage, group_advantages
 from rlzoo.objective.aggregation import Aggregation
 from rlzoo.objective.batch import Batch
+from rlzoo.settings import Settings
 
 State = dict[str, Any]
 

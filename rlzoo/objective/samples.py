@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlzoo.config.base import flatten
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.batch import Batch
 from rlzoo.objective.discrepancy import discrepancy
 from rlzoo.seeding import sequence_seeds, uniforms
+from rlzoo.settings import flatten
 
 GROUP, WIDTH, _VOCABULARY = 4, 12, 6
 OCCASIONAL = {"mismatch_no_replay": 0.1}

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rlzoo.errors import UserError, unknown
-from rlzoo.files.user_code import digest, execute, guarded, helpers_of, point_at_line, read_code
+from rlzoo.files.user_code import digest, execute, guarded, helpers_of, read_code
 from rlzoo.objective.parts import Part
 
 ENTRY_POINT_GROUP = "rlzoo.algorithms"
@@ -94,11 +94,6 @@ def part_class(source: Source) -> type[Part]:
 
 def texts_of(sources: Iterable[Source]) -> dict[str, str]:
     return {path: text for source in sources for path, text in ((source.path, source.text), *source.helpers)}
-
-
-def blame(error: Exception, sources: Iterable[Source]) -> None:
-    """If the error passed through one of these files, raise a UserError that names the innermost line."""
-    point_at_line(error, texts_of(sources))
 
 
 def source_hash(sources: Iterable[Source]) -> str:

@@ -8,12 +8,12 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from rlzoo.config.base import parse_value
 from rlzoo.errors import UserError, unknown
 from rlzoo.objective.algorithm import Algorithm, Description
 from rlzoo.objective.parts import Correction, Objective, Part
 from rlzoo.objective.ratios import weights_by_rho
 from rlzoo.objective.sources import Source, find, installed, part_class
+from rlzoo.settings import parse_value
 
 
 def algorithm(spec: str | PathLike[str], /, **settings: Any) -> Algorithm:

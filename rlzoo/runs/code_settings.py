@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlzoo.config.base import flatten, parse_value
-from rlzoo.config.run import RunSettings, Workload
+from rlzoo.engine.settings import RunSettings, Workload
 from rlzoo.errors import UserError
 from rlzoo.files.writing import to_json
+from rlzoo.settings import flatten, parse_value
 
 _LOADS_CODE = re.compile(r"remote|cls|class|module|plugin|processor", re.IGNORECASE)
 
@@ -37,7 +37,7 @@ def require_named(found: Mapping[str, Any], shipped: Mapping[str, Any], changes:
         if named.get(key) != value
     ]:
         raise UserError(
-            f"{run} has settings that choose code to run, and a fork does not take those from a stored file. "
+            f"{run} has settings that choose code to run, and rlzoo does not take those from a stored file. "
             f"If you trust that code, name it yourself: --set {shlex.join(unnamed)}"
         )
 

@@ -4,15 +4,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from rlzoo.backends.embedded.backend import embedded_learner
-from rlzoo.backends.open_backend import open_backend
+from rlzoo.engine.embedded.backend import embedded_learner
+from rlzoo.engine.models.load_model import load_model, model_folder, weights_hash
 from rlzoo.engine.protocols import Learner
 from rlzoo.errors import UserError
 from rlzoo.files.tensors import CHECKPOINT, disk_errors, load_tensors
 from rlzoo.files.writing import make_folder
-from rlzoo.models.load_model import load_model, model_folder, weights_hash
 from rlzoo.runs.checkpoints import Checkpoint, link_checkpoint
 from rlzoo.runs.code_settings import without_code
+from rlzoo.runs.open_backend import open_backend
 from rlzoo.runs.stored import read_record
 from rlzoo.tasks.task import Task
 

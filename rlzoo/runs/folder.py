@@ -8,13 +8,13 @@ from typing import Any
 
 from torch import Tensor
 
-from rlzoo.config.base import differences
 from rlzoo.errors import UserError
 from rlzoo.files.dumps import write_dump
 from rlzoo.files.tensors import CHECKPOINT, SHARDS, DamagedCheckpointError, load_tensors, save_tensors
 from rlzoo.files.writing import append_line, exclusive, keep_lines, make_durable, to_json, whole_lines, write_text
 from rlzoo.runs.checkpoints import KEPT, kept_checkpoints, kept_folder, link_checkpoint, step_of
-from rlzoo.runs.record import FORMAT, Record, Status
+from rlzoo.runs.migrate import RECORD_FORMAT
+from rlzoo.runs.record import Record, Status
 from rlzoo.runs.stored import (
     DUMP,
     METRICS,
@@ -30,6 +30,7 @@ from rlzoo.runs.stored import (
     read_tokens,
     token_files,
 )
+from rlzoo.settings import differences
 
 _MOST_TOKENS, _MOST_RESPONSES = 3000, 128
 
@@ -66,7 +67,7 @@ class RunFolder:
             yield cls(path, stored if stored.is_over else stored.model_copy(update={"settings": wanted.settings}))
 
     def update(self, **changes: object) -> None:
-        self.record = self.record.model_copy(update={**changes, "format": FORMAT})
+        self.record = self.record.model_copy(update={**changes, "format": RECORD_FORMAT})
         write_text(self.path / RECORD, to_json(self.record.model_dump(mode="json"), indent=2) + "\n")
 
     def append(self, metrics: Mapping[str, float | None]) -> None:

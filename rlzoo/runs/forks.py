@@ -3,28 +3,23 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlzoo.config.base import differences
-from rlzoo.config.suite import Suite, builtin_suites, load_suite
 from rlzoo.errors import UserError
 from rlzoo.files.tensors import CHECKPOINT, load_tensors, save_tensors
 from rlzoo.runs.checkpoints import Checkpoint, link_shards
-from rlzoo.runs.code_settings import code_settings, require_named
 from rlzoo.runs.folder import RunFolder
+from rlzoo.runs.own_suite import own_suite
 from rlzoo.runs.record import Record
 from rlzoo.runs.stored import METRICS, read_metrics, read_record, read_samples, read_tokens
+from rlzoo.runs.suite import Suite, changed_suite, load_suite
+from rlzoo.settings import differences
 
 
-def fork_defaults(fork: Checkpoint, source: str | None, changes: Sequence[str]) -> tuple[Suite, str | None, int]:
-    """The parent's suite, track and seed. A fork from the parent's last step runs as many steps again."""
+def fork_suite(fork: Checkpoint, source: str | None, changes: Sequence[str]) -> Suite:
+    """By default the parent's. A fork from the parent's last step runs as many steps again."""
     parent = read_record(fork.run)
-    chosen, inherited = (source, ()) if source else (parent.suite.source, parent.suite.changes)
-    longer = [f"steps={2 * fork.step}"] if fork.step >= load_suite(chosen, inherited).steps else []
-    latest = {change.partition("=")[0].strip().lower(): change for change in (*inherited, *longer, *changes)}
-    suite = load_suite(chosen, list(latest.values()))
-    if not source:
-        shipped = code_settings(load_suite(chosen)) if chosen.lower() in builtin_suites() else {}
-        require_named(code_settings(suite), shipped, changes, fork.run)
-    return suite, parent.track if parent.track in suite.tracks else None, parent.settings.seed
+    suite = load_suite(source, changes) if source else own_suite(parent, changes, fork.run)
+    typed = any(change.partition("=")[0].strip().lower() == "steps" for change in changes)
+    return changed_suite(suite, [f"steps={2 * fork.step}"]) if fork.step >= suite.steps and not typed else suite
 
 
 def require_forkable(fork: Checkpoint, record: Record, folder: Path) -> None:

@@ -1,8 +1,8 @@
 """A run as scoring sees it: a few named series, from our own metrics or from another trainer's log."""
 
 from collections import UserList
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -14,6 +14,18 @@ Floats = NDArray[np.float64]
 
 SIGNALS = ("reward", "accuracy", "mismatch", "entropy", "grad_norm", "length", "truncated")
 NEGLIGIBLE_MISMATCH = 1e-4
+NEGLIGIBLE_K3 = NEGLIGIBLE_MISMATCH**2 / 2
+_BLOCK_UPDATES, _FEWEST_BLOCKS = 20, 120
+
+
+def block_steps(steps: float, updates_per_step: int) -> int:
+    """Runs are scored and published as means over blocks of this many steps."""
+    return max(1, min(_BLOCK_UPDATES // updates_per_step, int(steps) // _FEWEST_BLOCKS))
+
+
+def block_numbers(steps: Floats, size: int) -> Floats:
+    """The first step, which comes before any update, is a block by itself."""
+    return np.where(steps > 1, np.ceil(steps / size), steps - 1)
 
 
 class Columns(UserList[dict[str, Any]]):
@@ -61,6 +73,13 @@ class Series:
         inside = (self.steps > after) & (self.steps <= (np.inf if until is None else until))
         return Series(self.steps[inside], self.values[inside])
 
+    def in_blocks(self, size: int) -> "Series":
+        """The mean of each block, at its last step."""
+        if size == 1 or not len(self):
+            return self
+        _, firsts, counts = np.unique(block_numbers(self.steps, size), return_index=True, return_counts=True)
+        return Series(self.steps[firsts + counts - 1], np.add.reduceat(self.values, firsts) / counts)
+
     @property
     def window(self) -> int:
         """How many points a smoothed value spans: a tenth of them, and at least 3."""
@@ -97,21 +116,59 @@ class History:
     """Known for our own runs, whose learning is judged on held-out accuracy."""
     learning_margin: float = 0.0
     notes: tuple[str, ...] = ()
+    planned_steps: int | None = None
+    """The step at which it was to end, if it is one of our own runs and is over."""
 
     def __getitem__(self, signal: str) -> Series:
         return self.signals.get(signal, EMPTY)
+
+    @property
+    def k3(self) -> Series:
+        return self["k3_kl"]
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The step before its first, and the one at which it ended or was to end."""
+        logged = [self[name].steps for name in SIGNALS if len(self[name])] or [np.ones(1)]
+        return max(0, min(each[0] for each in logged) - 1), self.planned_steps or max(each[-1] for each in logged)
+
+    @property
+    def block(self) -> int:
+        return block_steps(self.span[1] - self.span[0], self.updates_per_step or 1)
+
+    def in_blocks(self, signals: Iterable[str]) -> Self:
+        size = self.block
+        return replace(self, signals={name: self[name].in_blocks(size) for name in signals})
 
     @classmethod
     def from_metrics(
         cls, name: str, lines: list[dict[str, Any]], updates_per_step: int, lag: int, margin: float
     ) -> Self:
-        columns = columns_of(lines)
-        steps = np.array(columns.get("step", ()), dtype=float)
-        signals = {key: Series.of(steps, values) for key, values in columns.items() if key != "step"}
-        first = lines[0] if lines else {}
-        for key in ("accuracy", "second_accuracy", "probe_gap"):
-            if first.get(f"start_{key}") is not None:
-                later = signals.get(key, EMPTY)
-                signals[key] = Series.of([0, *later.steps], [first[f"start_{key}"], *later.values])
+        columns, first = columns_of(lines), lines[0] if lines else {}
         non_finite = next((columns["step"][i] for i, flag in enumerate(columns.get("non_finite", ())) if flag), None)
+        signals = _Signals(columns, first)
         return cls(name, signals, "mismatch", non_finite, updates_per_step, lag, first.get("start_accuracy"), margin)
+
+
+class _Signals(Mapping[str, Series]):
+    """A run has dozens of columns, and most readers want a few, so each becomes a series when it is first read."""
+
+    def __init__(self, columns: Mapping[str, list[Any]], first: Mapping[str, Any]) -> None:
+        self._columns, self._first, self._made = columns, first, dict[str, Series]()
+        started = (key.removeprefix("start_") for key in first if key.startswith("start_"))
+        self._names = dict.fromkeys(key for key in (*columns, *started) if key != "step")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, name: str) -> Series:
+        if name not in self._names:
+            raise KeyError(name)
+        if name not in self._made:
+            steps = self._columns["step"]
+            values = self._columns.get(name, [None] * len(steps))
+            self._made[name] = Series.of([0, *steps], [self._first.get(f"start_{name}"), *values])
+        return self._made[name]

@@ -10,11 +10,10 @@ from pathlib import Path
 import torch
 
 import rlzoo
-from rlzoo.config.run import EngineSettings
-from rlzoo.config.suite import Suite
+from rlzoo.engine.models.load_model import choose_device, device_for, model_folder, weights_hash
+from rlzoo.engine.settings import EngineSettings
 from rlzoo.errors import UserError
 from rlzoo.machine import cpu_name
-from rlzoo.models.load_model import choose_device, device_for, model_folder, weights_hash
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.sources import source_hash
@@ -22,6 +21,7 @@ from rlzoo.objective.spec import build, widened
 from rlzoo.runs.checkpoints import Checkpoint
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Parent, Record
 from rlzoo.runs.stored import RECORD, read_record
+from rlzoo.runs.suite import Suite
 from rlzoo.runs.tracking import Tracker, require_trackers
 from rlzoo.tasks.load_task import load_task
 from rlzoo.tasks.task import Task
@@ -62,8 +62,8 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
     if algorithm.needs_top_logprobs and settings.rollout.most_kept:
         raise UserError(f"{algorithm.name} needs the sampler's whole distribution. Leave out rollout.top_p and top_k.")
     if engine.on_cluster:
-        from rlzoo.backends.cluster.architecture import Architecture
-        from rlzoo.backends.cluster.plan import plan
+        from rlzoo.cluster.architecture import Architecture
+        from rlzoo.cluster.plan import plan
 
         plan(settings, Architecture.without_weights(settings.model.source))
     # On a cluster this process holds no model, and the workers' devices go into `implementation`.

@@ -8,19 +8,14 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from rlzoo.config.base import differences
-from rlzoo.config.run import RunSettings
-from rlzoo.config.suite import SuiteRecord
+from rlzoo.engine.settings import RunSettings
 from rlzoo.errors import UserError
 from rlzoo.files.tolerance import same_behaviour
+from rlzoo.runs import migrate
+from rlzoo.runs.suite import SuiteRecord
+from rlzoo.settings import differences
 
-FORMAT = 2
 _PARTLY_OUTSIDE = ("task", "engine", "cluster", "vllm", "megatron")
-# Forks stored before these settings existed hashed their parent without them.
-_ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "sampler": {"weight_offset": 0, "offset_seed": None, "rounded": "exact", "route_jitter": 0},
-    "optimiser": {"max_grad_ratio": None},
-}
 
 Status = Literal["running", "interrupted", "failed", "collapsed", "finished"]
 """`collapsed` is a run that a collapse ended early. `failed` is an error, which says nothing of stability."""
@@ -71,8 +66,7 @@ class Parent(BaseModel):
     def of(cls, record: "Record", folder: Path, step: int) -> Self:
         # Without the steps, since the parent may be extended; without the seed, so that forks of seeds share a table.
         made_of = {key: value for key, value in record.identity().items() if key not in ("steps", "seed")}
-        for table, defaults in _ADDED_SETTINGS.items():
-            made_of[table] = {key: value for key, value in made_of[table].items() if defaults.get(key, ...) != value}
+        made_of = migrate.parent_identity(made_of, record.settings, record.retired)
         identity = hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()[:16]
         return cls(
             folder=str(folder),
@@ -91,7 +85,7 @@ class Hashes(BaseModel):
 
 
 class Record(BaseModel):
-    format: int = FORMAT
+    format: int = migrate.RECORD_FORMAT
     status: Status = "running"
     error: str | None = None
     algorithm: AlgorithmRecord
@@ -108,6 +102,8 @@ class Record(BaseModel):
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
     parent: Parent | None = None
+    retired: dict[str, Any] = {}
+    """What an earlier format held, and today's has no place for."""
 
     @property
     def is_over(self) -> bool:
@@ -141,7 +137,7 @@ class Record(BaseModel):
             **{table: getattr(self.settings, table).outside_identity for table in _PARTLY_OUTSIDE},
         } | dict.fromkeys(self.settings.engine.unused_tables, True)
         return {
-            "suite": self.suite.model_dump(mode="json", exclude={"changes", "source", "tuned_to_show"}),
+            "suite": self.suite.identity(),
             "start weights": self.hashes.weights[:16],
             "problems": self.hashes.data[:16],
             **self.settings.model_dump(mode="json", exclude=ignored),
@@ -186,22 +182,14 @@ def require_format(stored: Any, place: Path | str, newest: int) -> int:
 
 
 def parse_record(stored: Any, place: Path | str) -> Record:
-    version = require_format(stored, place, FORMAT)
+    require_format(stored, place, migrate.RECORD_FORMAT)
     try:
-        record = Record.model_validate(stored)
+        return Record.model_validate(migrate.record(stored))
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{place} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
-    return _from_format_1(record) if version == 1 else record
-
-
-def _from_format_1(record: Record) -> Record:
-    """DPPO's cap was then 20 by default, and the probes were not yet marked as controls."""
-    old = record.algorithm
-    built_in = set(old.parts) - old.files.keys()
-    capped = built_in & {"dppo-tv", "dppo-kl"} and old.settings.get("cap") == 20 and "cap=" not in old.name
-    added = {"pinned": {"cap": 20} if capped else {}, "control": bool(built_in & {"distortion", "noise"})}
-    return record.model_copy(update={"algorithm": old.model_copy(update=added)})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{place} is damaged: it lacks a part of its format ({error}).") from None
 
 
 def parse_json(text: bytes, place: Path | str) -> Any:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -115,6 +115,8 @@ class StoredRun:
     """Samples of the first and the last step's log-probs."""
     each_step: Sequence[dict[str, Any]] = ()
     """Where `metrics` has only means of blocks: what the early warning reads, with a line for every step."""
+    block: int = 1
+    """The steps that each line of `metrics` stands for, after the first."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -142,4 +144,5 @@ class StoredRun:
     def history(self, name: str = "") -> History:
         settings, margin = self.record.settings, self.record.suite.scoring.learning_margin
         updates = settings.optimiser.updates * settings.optimiser.epochs
-        return History.from_metrics(name, self.metrics, updates, settings.sampler.staleness, margin)
+        history = History.from_metrics(name, self.metrics, updates, settings.sampler.staleness, margin)
+        return replace(history, planned_steps=settings.steps) if self.record.is_over else history

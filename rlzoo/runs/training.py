@@ -4,37 +4,39 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 
-from rlzoo.backends.open_backend import open_backend
 from rlzoo.engine.held_out import EVALUATED
 from rlzoo.engine.loop import Trainer
 from rlzoo.engine.measure import Metrics
 from rlzoo.errors import UserError, WorkerError, first_line
 from rlzoo.files.tensors import CHECKPOINT
 from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.check.conformance import conformance
+from rlzoo.objective.sources import Source
+from rlzoo.objective.spec import build
 from rlzoo.runs.checkpoints import Checkpoint, kept_checkpoints
 from rlzoo.runs.collapse import is_past_saving
 from rlzoo.runs.export import export, write_model
 from rlzoo.runs.folder import RunFolder
 from rlzoo.runs.forks import begin_fork, require_forkable
 from rlzoo.runs.job import Job, describe, with_behaviour
+from rlzoo.runs.open_backend import open_backend
 from rlzoo.runs.record import Status
 from rlzoo.runs.stored import MODEL, RECORD, StoredRun
 from rlzoo.runs.tracking import mirroring
 
 OnNotes = Callable[[Sequence[str]], None]
-FailedRules = Callable[[Algorithm], tuple[str, ...]]
 
 _RECENT_STEPS = 3
 _SMALL_CHECKPOINT_BYTES = 2**26
+_FAILED_RULES: dict[tuple[tuple[Source, ...], str], tuple[str, ...]] = {}
 
 
-def run_to_end(
+def train(
     job: Job,
-    failed_rules: FailedRules,
-    on_step: Callable[[Metrics], None],
-    on_notes: OnNotes,
-    on_restart: Callable[[str], None],
-    on_warning: Callable[[str], None] | None,
+    on_step: Callable[[Metrics], None] = lambda metrics: None,
+    on_notes: OnNotes = lambda notes: None,
+    on_restart: Callable[[str], None] = lambda reason: None,
+    on_warning: Callable[[str], None] | None = None,
 ) -> StoredRun:
     """Start the run, resume or extend it, or return it if it is over. `on_step` sees the stored steps too."""
     record, algorithm, task, model = describe(job)
@@ -61,6 +63,14 @@ def run_to_end(
         if lacks_model(job) and not run.diverged:
             _export_finished(job, len(run.metrics))
         return run
+
+
+def failed_rules(algorithm: Algorithm) -> tuple[str, ...]:
+    """Tried once in each process, on a copy, so that the run's own algorithm has seen nothing."""
+    key = (algorithm.description.parts, repr(algorithm.settings))
+    if key not in _FAILED_RULES:
+        _FAILED_RULES[key] = tuple(each.rule for each in conformance(build(algorithm.description)) if not each.passed)
+    return _FAILED_RULES[key]
 
 
 def lacks_model(job: Job) -> bool:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlzoo.config.task import GraderName, TaskSettings
 from rlzoo.errors import UserError
 from rlzoo.files.text import plain_name
-from rlzoo.grading.gold import gold_answer
-from rlzoo.grading.grader import Grade, Judgement, shared_grader
+from rlzoo.tasks.grading.gold import gold_answer
+from rlzoo.tasks.grading.grader import Grade, Judgement, shared_grader
 from rlzoo.tasks.problem_rows import read_rows
+from rlzoo.tasks.settings import GraderName, TaskSettings
 
 _RESPONSE_KEYS = ("response", "responses", "completion", "completions", "output", "outputs", "generation", "prediction")
 _GOLD_KEYS = ("reward_model", "gold", "ground_truth", "gts", "expected_answer", "answer", "final_answer", "target")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo.errors import UserError, first_line, optional_import
-from rlzoo.grading.reasoning import OPENING
+from rlzoo.tasks.grading.reasoning import OPENING
 from rlzoo.tasks.problems import Problem
 from rlzoo.tasks.wordy import BOS, EOS, PAD, WORDS
 

@@ -7,10 +7,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from rlzoo.config.task import TaskSettings
 from rlzoo.errors import UserError
 from rlzoo.files.text import MAX_LINE_CHARACTERS, plain_name
-from rlzoo.grading.gold import canonical, gold_answer, stated_answer
+from rlzoo.tasks.grading.gold import canonical, gold_answer, stated_answer
 from rlzoo.tasks.multiple_choice import (
     Choices,
     choices_in,
@@ -21,6 +20,7 @@ from rlzoo.tasks.multiple_choice import (
     shaped_as_choices,
 )
 from rlzoo.tasks.printed import unprinted
+from rlzoo.tasks.settings import TaskSettings
 
 Messages = tuple[tuple[str, str], ...]
 Row = Mapping[str, Any]

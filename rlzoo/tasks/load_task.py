@@ -4,14 +4,14 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from rlzoo.config.task import TaskSettings
 from rlzoo.errors import UserError
-from rlzoo.grading.grader import shared_grader
 from rlzoo.tasks.chat import Chat, WordyChat
 from rlzoo.tasks.environment import EnvironmentTask
+from rlzoo.tasks.grading.grader import shared_grader
 from rlzoo.tasks.math_task import MathTask
 from rlzoo.tasks.problems import load_problems
 from rlzoo.tasks.reward import RewardedTask, RewardFile
+from rlzoo.tasks.settings import TaskSettings
 from rlzoo.tasks.task import Task
 from rlzoo.tasks.wordy import TASKS, WORDS
 
@@ -31,7 +31,7 @@ def _environment(source: str, settings: TaskSettings, model_folder: Callable[[],
     if settings.reward:
         raise UserError(f"{source} gives its own rewards, from `step`. Leave out either --reward or --task.")
     folder = model_folder()
-    chat = WordyChat() if _speaks_wordy(folder) else Chat(folder, settings.template)
+    chat = WordyChat() if speaks_wordy(folder) else Chat(folder, settings.template)
     _require_unset(settings, source, *_OF_FILES, *(["template"] if isinstance(chat, WordyChat) else []))
     return EnvironmentTask(source, chat, settings.max_prompt_tokens)
 
@@ -40,7 +40,7 @@ def _built_in(settings: TaskSettings, model_folder: Callable[[], Path]) -> Task:
     if settings.test or settings.second_test:
         raise UserError("A test set has no effect on the wordy task, which holds out its own problems.")
     _require_unset(settings, "the wordy task", *_OF_FILES, "template")
-    if _speaks_wordy(model_folder()) is False:
+    if speaks_wordy(model_folder()) is False:
         raise UserError(
             "The wordy task has a vocabulary of its own, which this model lacks. Give it problems with --data."
         )
@@ -59,7 +59,7 @@ def _problems(settings: TaskSettings, model_folder: Callable[[], Path], training
     test_source = settings.test if training else settings.data
     test = load_problems(test_source, "test", settings) if test_source else None
     second = load_problems(settings.second_test, "test", settings) if settings.second_test else None
-    if _speaks_wordy(model_folder()):
+    if speaks_wordy(model_folder()):
         raise UserError(
             f"This model knows only the wordy task, so it cannot read {settings.data}. Name another with --model."
         )
@@ -67,7 +67,7 @@ def _problems(settings: TaskSettings, model_folder: Callable[[], Path], training
     return MathTask(chat, train, test, settings.max_prompt_tokens, second, settings.grader)
 
 
-def _speaks_wordy(folder: Path) -> bool | None:
+def speaks_wordy(folder: Path) -> bool | None:
     """None where the folder has no tokenizer to tell by."""
     path = folder / "tokenizer.json"
     if not path.is_file():

@@ -6,13 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from rlzoo.config.task import GraderName
 from rlzoo.errors import UserError
-from rlzoo.grading.grader import Grade, shared_grader
 from rlzoo.seeding import derive
 from rlzoo.tasks.chat import Chat as Chat
+from rlzoo.tasks.grading.grader import Grade, shared_grader
 from rlzoo.tasks.overlap import overlapping
 from rlzoo.tasks.problems import ProblemSet
+from rlzoo.tasks.settings import GraderName
 from rlzoo.tasks.task import Graded, Prompt, Task, Tokens
 
 

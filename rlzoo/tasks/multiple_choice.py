@@ -11,9 +11,9 @@ from typing import Any
 
 from rlzoo.errors import UserError
 from rlzoo.files.text import plain_name
-from rlzoo.grading.choices import read_choice
-from rlzoo.grading.final_answer import final_answer, normalise
-from rlzoo.grading.gold import stated_answer
+from rlzoo.tasks.grading.choices import read_choice
+from rlzoo.tasks.grading.final_answer import final_answer, normalise
+from rlzoo.tasks.grading.gold import stated_answer
 from rlzoo.tasks.printed import unprinted
 
 CHOICE_KEYS = ("choices", "options", "answer_choices", "answer_options", "endings")

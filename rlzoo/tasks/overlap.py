@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 
-from rlzoo.grading.gold import canonical
+from rlzoo.tasks.grading.gold import canonical
 from rlzoo.tasks.problems import ASKS_FOR_A_FORMAT, Problem
 
 _SENTENCE_END = re.compile(r"(?<=[.?!:])\s+|(?<=[\u3002\uff1f\uff01\uff1a])|\n")

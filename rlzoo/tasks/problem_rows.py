@@ -7,7 +7,6 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from rlzoo.config.task import KNOWN, TaskSettings
 from rlzoo.errors import UserError, first_line, optional_import, unknown
 from rlzoo.files.json_records import records, starts_as_json
 from rlzoo.files.tables import WRITTEN_WITH, Table, decimal_mark, find_table
@@ -15,6 +14,7 @@ from rlzoo.files.text import MAX_FILE_BYTES, MAX_ROWS, OnBadRow, first_bytes, pl
 from rlzoo.tasks.columns import ANSWER_KEYS as ANSWER_KEYS
 from rlzoo.tasks.columns import QUESTION_KEYS as QUESTION_KEYS
 from rlzoo.tasks.columns import column_names
+from rlzoo.tasks.settings import KNOWN, TaskSettings
 from rlzoo.tasks.wordy import TASKS
 
 Rows = Iterator[tuple[str, Any]]
@@ -34,22 +34,19 @@ def read_rows(source: str, split: str, settings: TaskSettings | None = None, on_
     A table's names come in lower case and JSON's numbers as text, except that a user's reward gets both as they are.
     """
     path, settings = Path(source).expanduser(), settings or TaskSettings()
-    try:
-        if not is_file(source):
-            yield from _hub_rows(source, split)
-        elif first_bytes(path).startswith(b"PAR1"):
-            yield from _parquet_rows(path)
-        elif starts_as_json(path):
-            number = json.loads if settings.reward else str
-            found = records(path, lambda key: plain_name(key) in _WRAPPERS, number, on_bad)
-            previous = None
-            for count, (line, row) in enumerate(found, 1):
-                yield f"{path}:{line}" if line != previous else f"{path}, row {count}", row
-                previous = line
-        else:
-            yield from _table_rows(path, settings, on_bad)
-    except UnicodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8, which Excel calls 'CSV UTF-8'.") from None
+    if not is_file(source):
+        yield from _hub_rows(source, split)
+    elif first_bytes(path).startswith(b"PAR1"):
+        yield from _parquet_rows(path)
+    elif starts_as_json(path):
+        number = json.loads if settings.reward else str
+        found = records(path, lambda key: plain_name(key) in _WRAPPERS, number, on_bad)
+        previous = None
+        for count, (line, row) in enumerate(found, 1):
+            yield f"{path}:{line}" if line != previous else f"{path}, row {count}", row
+            previous = line
+    else:
+        yield from _table_rows(path, settings, on_bad)
 
 
 def _parquet_rows(path: Path) -> Rows:

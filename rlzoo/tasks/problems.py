@@ -9,14 +9,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from rlzoo.config.task import KNOWN, TaskSettings
 from rlzoo.errors import UserError
 from rlzoo.files.text import MAX_ROWS, too_many_rows
-from rlzoo.grading.gold import UNESCAPED, UNESCAPED_ADVICE, canonical
 from rlzoo.tasks.columns import Columns, by_plain_name
 from rlzoo.tasks.columns import Messages as Messages
+from rlzoo.tasks.grading.gold import UNESCAPED, UNESCAPED_ADVICE, canonical
 from rlzoo.tasks.multiple_choice import lists_choices
 from rlzoo.tasks.problem_rows import is_file, read_rows
+from rlzoo.tasks.settings import KNOWN, TaskSettings
 
 INSTRUCTION = "Work through the problem, then give the final answer in \\boxed{}."
 # A Markdown heading asks for nothing.

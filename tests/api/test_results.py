@@ -17,8 +17,8 @@ from support import ROOT, SMALL
 
 import rlzoo
 from rlzoo.api.choices import Keywords, SuiteChoices
+from rlzoo.board.figures.paper import as_latex
 from rlzoo.cli.main import COMMANDS
-from rlzoo.report.figures.paper import as_latex
 from rlzoo.runs.results import publish
 
 HOSTILE = "=a_b<c$d$"

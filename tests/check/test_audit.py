@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import rlzoo
-from rlzoo.check import toy
-from rlzoo.check.audit import audit
-from rlzoo.check.expectation import Estimator
+from rlzoo.objective.check import toy
+from rlzoo.objective.check.audit import audit
+from rlzoo.objective.check.expectation import Estimator
 
 
 def with_advantage(folder, parent, advantage, corrections=""):

@@ -3,9 +3,9 @@
 import pytest
 
 import rlzoo
-from rlzoo.check.conformance import RULES, conformance
 from rlzoo.files.tolerance import same_behaviour
 from rlzoo.objective.behaviour import behaviour
+from rlzoo.objective.check.conformance import RULES, conformance
 from rlzoo.objective.spec import catalogue
 
 COMPOSED = [

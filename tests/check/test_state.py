@@ -9,10 +9,10 @@ from peers import small_batch
 from support import ROOT, trainer
 
 import rlzoo
-from rlzoo.check.conformance import conformance
-from rlzoo.check.state import own_state
-from rlzoo.check.trials import trial_batch
 from rlzoo.objective.behaviour import behaviour
+from rlzoo.objective.check.conformance import conformance
+from rlzoo.objective.check.state import own_state
+from rlzoo.objective.check.trials import trial_batch
 from rlzoo.objective.samples import sample_lines
 
 OPENING = """import collections, functools, itertools, logging, os, random, numpy, rlzoo, torch

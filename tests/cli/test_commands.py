@@ -134,7 +134,7 @@ def test_a_mistake_exits_with_2_and_says_why(words, message, cli):
 
 def test_suite_files_as_people_save_them(tmp_path):
     from rlzoo import UserError
-    from rlzoo.config.suite import load_suite
+    from rlzoo.runs.suite import load_suite
 
     path = tmp_path / "mine.toml"
     path.write_bytes('Extends = "laptop"\r\n\r\n[Rollout]\r\nPROMPTS = 5\r\n'.encode("utf-8-sig"))

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from rlzoo.scoring.advice import nearest_rung
 from safetensors.torch import save_file
 from support import trainer
 
 import rlzoo
 from rlzoo.files.dumps import write_dump
-from rlzoo.scoring.advice import nearest_rung
 
 RHO = torch.tensor([[1.0, 3.0, 0.25, 1.0], [0.5, 2.0, 1.0, 9.0], [8.0, 0.75, 9.0, 9.0]], dtype=torch.float64)
 MASK = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 1, 0, 0]])

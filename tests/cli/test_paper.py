@@ -11,10 +11,10 @@ from runs_by_hand import learning, on_standard, stored_run
 from scipy import stats
 
 import rlzoo
-from rlzoo.check.contrast import contrast
-from rlzoo.config.suite import load_suite
+from rlzoo.board.intervals import Mean
+from rlzoo.objective.check.contrast import contrast
 from rlzoo.runs.results import publish
-from rlzoo.scoring.intervals import Mean
+from rlzoo.runs.suite import load_suite
 
 MINE = "mine_v2 & [50%]"
 
@@ -32,7 +32,7 @@ def folders(tmp_path, monkeypatch):
     theirs = {"tis": {1: 0.9, 2: 0.92, 3: 0.91}, "grpo": {1: 0.6, 2: 0.5, 3: 0.7}, "mis": {1: 0.8}}
     runs = [run for name, ends in theirs.items() for run in entry(name, ends, ("engine", "async"))]
     publish(runs, tmp_path / "published")
-    monkeypatch.setattr("rlzoo.scoring.placement._published", lambda: tmp_path / "published")
+    monkeypatch.setattr("rlzoo.board.published._published", lambda: tmp_path / "published")
     publish(entry(MINE, {100: 0.95, 101: 0.91}), tmp_path / "mine")
     return tmp_path
 

@@ -3,8 +3,8 @@ import os
 import pytest
 import torch
 
-from rlzoo.backends.cluster.connection import NO_REPORTS, ON_LOOPBACK, connected, environment, quiet_home
-from rlzoo.config.run import Workload
+from rlzoo.cluster.connection import NO_REPORTS, ON_LOOPBACK, connected, environment, quiet_home
+from rlzoo.engine.settings import Workload
 
 os.environ.update(NO_REPORTS | ON_LOOPBACK | {"RAY_AUTH_MODE": "disabled"})
 

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 
-from rlzoo.backends.cluster.collectives import Exchanger
+from rlzoo.cluster.collectives import Exchanger
 
 FAULTY_EXCHANGER = "on_workers:CutOff"
 
@@ -23,7 +23,7 @@ class CutOff(Exchanger):
 
 def megatron_gradient(host):
     """Whole, under transformers' names. The distributed optimiser leaves each rank only its share."""
-    from rlzoo.backends.cluster.megatron import weights
+    from rlzoo.cluster.megatron import weights
 
     rank = host._worker
     for buffer in (*rank.optimiser.model.buffers, *rank.optimiser.model.expert_parallel_buffers):
@@ -49,7 +49,7 @@ def bytes_on_device(host):
 
 def fusions(host):
     """Those that would be on with Transformer Engine, and that Megatron knows."""
-    from rlzoo.backends.cluster.megatron.model import configuration
+    from rlzoo.cluster.megatron.model import configuration
 
     rank = host._worker
     given = configuration(rank._model, rank._settings.megatron, torch.device("cuda"), True)

@@ -9,12 +9,12 @@ from unittest.mock import patch
 import ray
 from support import START
 
-from rlzoo.backends.cluster.backend import cluster_backend
-from rlzoo.backends.cluster.workers import Reservation
-from rlzoo.backends.embedded.backend import embedded_backend
-from rlzoo.config.run import EngineSettings, RunSettings
-from rlzoo.config.suite import load_suite
-from rlzoo.models.load_model import load_model
+from rlzoo.cluster.backend import cluster_backend
+from rlzoo.cluster.workers import Reservation
+from rlzoo.engine.embedded.backend import embedded_backend
+from rlzoo.engine.models.load_model import load_model
+from rlzoo.engine.settings import EngineSettings, RunSettings
+from rlzoo.runs.suite import load_suite
 
 SUITE = Path(__file__).parent / "small.toml"
 WARY = str(Path(__file__).parent / "wary.py")

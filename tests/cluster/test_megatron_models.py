@@ -13,11 +13,11 @@ from test_megatron import ALL_KINDS, COMMON, TWO, assert_same_gradient, assert_t
 from tiny_models import tiny_model
 
 import rlzoo
-from rlzoo.backends.cluster.backend import require_agreement
+from rlzoo.cluster.backend import require_agreement
 from rlzoo.engine.loop import Trainer
+from rlzoo.engine.models.rollout import Rollout
 from rlzoo.errors import UserError
 from rlzoo.files.tensors import load_tensors, save_tensors
-from rlzoo.models.rollout import Rollout
 from rlzoo.tasks.wordy import WordyTask
 
 # transformers gives a pad token's embedding no gradient, and these prompts use every low id.

@@ -19,8 +19,8 @@ from support import START, experience, request
 from tiny_models import tiny_model
 
 import rlzoo
-from rlzoo.backends.cluster.backend import require_agreement
-from rlzoo.backends.cluster.checksums import SyncFault
+from rlzoo.cluster.backend import require_agreement
+from rlzoo.cluster.checksums import SyncFault
 from rlzoo.errors import UserError
 from rlzoo.tasks.wordy import EOS, WordyTask
 
@@ -136,7 +136,7 @@ class TestOneEngine:
     def test_a_missing_or_unknown_tensor_is_an_error(self, both):
         *_, lost = both.sides.buckets.pop()
         with pytest.raises(UserError, match="left out"):
-            both.sides.sync(rounded=True)
+            both.sides.sync(distorted=True)
         with pytest.raises(UserError, match=r"brought model\.extra"):
             both.sides.samplers.all("receive", [("model.extra", lost[1])])
 
@@ -177,7 +177,7 @@ def test_granite_with_tied_and_frozen_weights(two_nodes, tmp_path):
 
 def test_the_runner_that_a_gpu_takes_reports_routes_and_top_tokens_scores_and_syncs(two_nodes, tmp_path, monkeypatch):
     """vLLM's newer model runner has sampling code of its own. On a CPU its kernels must be interpreted."""
-    from rlzoo.backends.cluster import workers
+    from rlzoo.cluster import workers
 
     interpreted = workers.inherited() | {"VLLM_USE_V2_MODEL_RUNNER": "1", "TRITON_INTERPRET": "1"}
     monkeypatch.setattr(workers, "inherited", lambda: interpreted)

@@ -11,10 +11,10 @@ from on_workers import FAULTY_EXCHANGER
 from pairs import SUITE, pair
 from support import ROOT
 
-from rlzoo.backends.cluster.plan import Slot
-from rlzoo.backends.cluster.preflight import survey
-from rlzoo.backends.cluster.workers import Workers, reserved
-from rlzoo.config.run import Workload
+from rlzoo.cluster.plan import Slot
+from rlzoo.cluster.preflight import survey
+from rlzoo.cluster.workers import Workers, reserved
+from rlzoo.engine.settings import Workload
 from rlzoo.errors import RunError, UserError, WorkerError
 
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 from support import request, start_model, trainer
 
-from rlzoo.backends.embedded.optimiser import FlatOptimiser
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import OptimiserSettings, Track
-from rlzoo.config.suite import load_suite
+from rlzoo.engine.embedded.optimiser import FlatOptimiser
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
 from rlzoo.engine.faults import SamplerWeights
+from rlzoo.engine.models.precision import round_to
+from rlzoo.engine.settings import OptimiserSettings, Track
 from rlzoo.errors import UserError
-from rlzoo.models.precision import round_to
+from rlzoo.runs.suite import load_suite
 
 CPU = torch.device("cpu")
 

@@ -7,12 +7,12 @@ import torch
 from support import START, assert_near, request, trainer
 from tiny_models import tiny_model
 
-from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import EngineSettings, OptimiserSettings, RolloutSettings, Track
-from rlzoo.models.load_model import device_for, load_model
-from rlzoo.models.logprobs import token_logprobs
-from rlzoo.models.packed_attention import _FAMILIES
+from rlzoo.engine.embedded.learner import EmbeddedLearner
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.models.load_model import device_for, load_model
+from rlzoo.engine.models.logprobs import token_logprobs
+from rlzoo.engine.models.packed_attention import _FAMILIES
+from rlzoo.engine.settings import EngineSettings, OptimiserSettings, RolloutSettings, Track
 
 
 def test_auto_keeps_the_cpu_for_a_model_that_fits_the_kernel(tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import pytest
 import torch
 from support import assert_near, request, start_model
 
-from rlzoo.models.logprobs import token_logprobs
-from rlzoo.models.rollout import Rollout
+from rlzoo.engine.models.logprobs import token_logprobs
+from rlzoo.engine.models.rollout import Rollout
 
 
 def trainable(loaded):

@@ -5,10 +5,10 @@ import torch
 from support import trainer
 
 import rlzoo
-from rlzoo.backends.embedded.optimiser import FlatOptimiser
-from rlzoo.config.run import OptimiserSettings, Track
-from rlzoo.config.suite import load_suite
+from rlzoo.engine.embedded.optimiser import FlatOptimiser
 from rlzoo.engine.faults import SamplerWeights
+from rlzoo.engine.settings import OptimiserSettings, Track
+from rlzoo.runs.suite import load_suite
 
 NAME = "model.layers.0.self_attn.q_proj.weight"
 LASTING = ("tracks.exact.weight_offset=0.2", "tracks.exact.rounded=int4", "tracks.exact.lag=1")

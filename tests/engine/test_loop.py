@@ -5,9 +5,9 @@ import pytest
 import torch
 from support import request, start_model, trainer
 
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import Track
-from rlzoo.models.rollout import Rollout
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.models.rollout import Rollout
+from rlzoo.engine.settings import Track
 from rlzoo.objective.discrepancy import KEYS
 
 

@@ -12,11 +12,11 @@ from support import assert_near, experience, request, trainer
 from tiny_models import ENDS, FAMILIES, READ_MOES, SIZES, UNREAD_MOES, tiny_model
 
 import rlzoo
-from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import EngineSettings, OptimiserSettings, RolloutSettings, Track
-from rlzoo.models.load_model import load_model, model_folder
-from rlzoo.models.pretrained import replayed
+from rlzoo.engine.embedded.learner import EmbeddedLearner
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.models.load_model import load_model, model_folder
+from rlzoo.engine.models.pretrained import replayed
+from rlzoo.engine.settings import EngineSettings, OptimiserSettings, RolloutSettings, Track
 
 SHORT = request(max_tokens=6)
 

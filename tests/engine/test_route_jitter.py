@@ -9,10 +9,10 @@ from scipy import stats
 from support import request, start_model, trainer
 
 import rlzoo
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import EngineSettings, Track
-from rlzoo.models.jitter import Jitter
-from rlzoo.models.load_model import load_model, model_folder
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.models.jitter import Jitter
+from rlzoo.engine.models.load_model import load_model, model_folder
+from rlzoo.engine.settings import EngineSettings, Track
 from rlzoo.seeding import sequence_seeds
 
 JITTER = ("tracks.exact.route_jitter=0.4", "evaluation.every=2", "steps=4")

@@ -8,16 +8,16 @@ import transformers
 from support import START, assert_near, experience, request, start_model
 
 import rlzoo
-from rlzoo.backends.embedded import compiler, logprobs
-from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import EngineSettings, OptimiserSettings, RolloutSettings, Track
 from rlzoo.engine.batches import micro_batches
-from rlzoo.models.load_model import load_model, model_folder
-from rlzoo.models.precision import round_to
-from rlzoo.models.qwen3_files import Qwen3MoeConfig, random_weights
-from rlzoo.models.qwen3_moe import Qwen3Moe
-from rlzoo.models.rollout import Request
+from rlzoo.engine.embedded import compiler, logprobs
+from rlzoo.engine.embedded.learner import EmbeddedLearner
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.models.load_model import load_model, model_folder
+from rlzoo.engine.models.precision import round_to
+from rlzoo.engine.models.qwen3_files import Qwen3MoeConfig, random_weights
+from rlzoo.engine.models.qwen3_moe import Qwen3Moe
+from rlzoo.engine.models.rollout import Request
+from rlzoo.engine.settings import EngineSettings, OptimiserSettings, RolloutSettings, Track
 from rlzoo.seeding import sequence_seeds
 from rlzoo.tasks.wordy import EOS, TASKS
 
@@ -220,6 +220,6 @@ def test_rounding_by_hand():
 
 def test_without_a_compiler_the_plain_path_runs(monkeypatch, caplog):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr("rlzoo.models.load_model.load_kernel", compiler.load_kernel.__wrapped__)
+    monkeypatch.setattr("rlzoo.engine.models.load_model.load_kernel", compiler.load_kernel.__wrapped__)
     assert start_model().model.kind == "pytorch"
     assert "Install a C++ compiler" in caplog.text

@@ -7,9 +7,9 @@ from support import START, assert_near, experience, request, start_model, traine
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 import rlzoo
-from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import OptimiserSettings, RolloutSettings, Track
+from rlzoo.engine.embedded.learner import EmbeddedLearner
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.settings import OptimiserSettings, RolloutSettings, Track
 
 
 @pytest.mark.parametrize("compiled", [True, False])

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import cloudpickle
 
-from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.backends.cluster.connection import ON_LOOPBACK
-from rlzoo.backends.cluster.host import Host
-from rlzoo.backends.cluster.plan import plan
-from rlzoo.backends.cluster.startup import start_backend
+from rlzoo.cluster.architecture import Architecture
+from rlzoo.cluster.connection import ON_LOOPBACK
+from rlzoo.cluster.host import Host
+from rlzoo.cluster.plan import plan
+from rlzoo.cluster.startup import start_backend
 
 _HOST = Host()
 

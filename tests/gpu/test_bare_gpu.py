@@ -5,13 +5,13 @@ import torch
 from support import START, assert_near, experience, request, trainer
 
 import rlzoo
-from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.run import EngineSettings, OptimiserSettings, RolloutSettings, Track
-from rlzoo.config.suite import load_suite
+from benchmark.speed.native_gap import native_gap
+from rlzoo.engine.embedded.learner import EmbeddedLearner
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.models.load_model import load_model
+from rlzoo.engine.settings import EngineSettings, OptimiserSettings, RolloutSettings, Track
 from rlzoo.files.tensors import load_tensors, save_tensors
-from rlzoo.models.load_model import load_model
-from rlzoo.studies.native_gap import native_gap
+from rlzoo.runs.suite import load_suite
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 

@@ -5,9 +5,9 @@ import torch
 from support import assert_near, experience, request
 
 import rlzoo
-from rlzoo.backends.embedded.backend import embedded_backend
-from rlzoo.config.run import EngineSettings, RunSettings
-from rlzoo.models.load_model import load_model
+from rlzoo.engine.embedded.backend import embedded_backend
+from rlzoo.engine.models.load_model import load_model
+from rlzoo.engine.settings import EngineSettings, RunSettings
 
 pytest.importorskip("transformers")
 from tiny_models import FAMILIES, tiny_model

@@ -9,9 +9,9 @@ from in_processes import backend_in_processes
 from support import ROOT, START, assert_near, experience, request, start_model
 
 import rlzoo
-from rlzoo.backends.embedded.backend import embedded_backend
-from rlzoo.config.suite import load_suite
+from rlzoo.engine.embedded.backend import embedded_backend
 from rlzoo.engine.loop import Trainer
+from rlzoo.runs.suite import load_suite
 from rlzoo.tasks.wordy import WordyTask
 
 GPU = pytest.mark.gpu

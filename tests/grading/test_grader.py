@@ -9,8 +9,8 @@ from answer_kinds import PAIRS, RIGHT, WRONG
 from support import ROOT
 
 import rlzoo
-from rlzoo.grading.final_answer import final_answer, normalise
-from rlzoo.grading.grader import Grade, Grader, shared_grader
+from rlzoo.tasks.grading.final_answer import final_answer, normalise
+from rlzoo.tasks.grading.grader import Grade, Grader, shared_grader
 
 # Written and labelled by a model, and chosen to be hard.
 CASES = [json.loads(line) for line in (ROOT / "tests/reference/answers.jsonl").read_text().splitlines()]

@@ -9,9 +9,9 @@ import pytest
 from patterns import patterns_of, repetitions
 
 from rlzoo import UserError
-from rlzoo.grading.equality import compare
-from rlzoo.grading.final_answer import find_answer
-from rlzoo.grading.gold import gold_answer
+from rlzoo.tasks.grading.equality import compare
+from rlzoo.tasks.grading.final_answer import find_answer
+from rlzoo.tasks.grading.gold import gold_answer
 
 # A linear pattern makes some million steps at this length, and a quadratic one five thousand million.
 REPEATS, SECONDS = 100_000, 3

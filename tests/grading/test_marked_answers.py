@@ -7,8 +7,8 @@ import pytest
 from support import ROOT
 
 from rlzoo import UserError
-from rlzoo.grading.gold import gold_answer
-from rlzoo.grading.grader import Grade, Grader
+from rlzoo.tasks.grading.gold import gold_answer
+from rlzoo.tasks.grading.grader import Grade, Grader
 
 # Each is `gold <- response`.
 RIGHT = r"""

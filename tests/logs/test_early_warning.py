@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from runs_by_hand import on_ladder, on_standard
-
-import rlzoo
-from rlzoo.config.suite import load_suite
-from rlzoo.diagnosis.early_warning import Detector, replay
-from rlzoo.diagnosis.verdict import diagnose
-from rlzoo.report.terminal.progress import RunDisplay
-from rlzoo.runs.history import History
-from rlzoo.runs.results import find_runs, publish
 from rlzoo.scoring import advice
 from rlzoo.studies import foretelling
 from rlzoo.studies.study import Setting
+from runs_by_hand import on_ladder, on_standard
+
+import rlzoo
+from rlzoo.diagnosis.verdict import diagnose
+from rlzoo.runs.early_warning import Detector, replay
+from rlzoo.runs.history import History
+from rlzoo.runs.progress import RunDisplay
+from rlzoo.runs.results import find_runs, publish
+from rlzoo.runs.suite import load_suite
 
 STEPS = np.arange(1, 401)
 
@@ -192,7 +192,7 @@ def planted(name, track, *stories):
 
 
 def finding(monkeypatch, tmp_path, *entries):
-    monkeypatch.setattr("rlzoo.scoring.leaderboard.find_runs", lambda _: [run for runs in entries for run in runs])
+    monkeypatch.setattr("rlzoo.board.table.find_runs", lambda _: [run for runs in entries for run in runs])
     return foretelling.STUDIES[0].finding(Setting(tmp_path, tmp_path, "standard"), [])
 
 
@@ -239,7 +239,7 @@ def test_runs_that_keep_each_step_are_scored_as_the_warning_runs_live(monkeypatc
     publish([falling(601), falling(603)], tmp_path, each_step=True)
     runs = find_runs(tmp_path)
     board = planted("tis", "engine", (None, 0.0), (None, 0.9))
-    monkeypatch.setattr("rlzoo.scoring.leaderboard.find_runs", lambda _: board)
+    monkeypatch.setattr("rlzoo.board.table.find_runs", lambda _: board)
     found = foretelling.STUDIES[0].finding(Setting(tmp_path, tmp_path, "standard"), runs)
     assert found.tables[2].rows == [
         ["each step", "1 of 2 (50%)", "0 of 0", "0 of 1 (0%)", "2"],

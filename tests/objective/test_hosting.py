@@ -8,6 +8,7 @@ import torch
 
 import rlzoo
 from rlzoo.integrations import slime
+from rlzoo.integrations.limits import Host
 from rlzoo.integrations.step_advantages import step_advantages
 
 REWARDS, CENTERED = [1, 0, 1, 0, 1, torch.nan], [1 / 3, -2 / 3, 1 / 3, -1 / 2, 1 / 2]
@@ -16,7 +17,7 @@ LENGTHS = [1, 2, 3, 4, 5, 6]
 
 def advantages(spec, rewards=REWARDS):
     given = torch.tensor(rewards), "aaabbb", torch.tensor(LENGTHS), 9
-    return step_advantages(rlzoo.algorithm(spec), "a trainer", *given).tolist()
+    return step_advantages(rlzoo.algorithm(spec), Host("a trainer"), *given).tolist()
 
 
 def test_reinforce_pp_is_normalised_over_the_scored_responses_tokens():

@@ -12,22 +12,22 @@ import torch
 import torch.distributed.checkpoint as dcp
 from support import ROOT, START, start_model
 
-from rlzoo.backends.cluster import connection, node
-from rlzoo.backends.cluster.architecture import Architecture
-from rlzoo.backends.cluster.checksums import SyncFault, checksums, require_equal
-from rlzoo.backends.cluster.host import Host
-from rlzoo.backends.cluster.host_memory import Parked
-from rlzoo.backends.cluster.megatron import sums
-from rlzoo.backends.cluster.megatron.metadata import SafeReader
-from rlzoo.backends.cluster.megatron.parcels import Parcel
-from rlzoo.backends.cluster.shards import Shards, remove_unnamed
-from rlzoo.backends.cluster.transfer import shareable_memory
-from rlzoo.backends.cluster.vllm.arguments import engine_arguments
-from rlzoo.config.cluster import MegatronSettings
-from rlzoo.config.suite import load_suite
+from rlzoo.cluster import connection, node
+from rlzoo.cluster.architecture import Architecture
+from rlzoo.cluster.checksums import SyncFault, checksums, require_equal
+from rlzoo.cluster.host import Host
+from rlzoo.cluster.host_memory import Parked
+from rlzoo.cluster.megatron import sums
+from rlzoo.cluster.megatron.metadata import SafeReader
+from rlzoo.cluster.megatron.parcels import Parcel
+from rlzoo.cluster.shards import Shards, remove_unnamed
+from rlzoo.cluster.transfer import shareable_memory
+from rlzoo.cluster.vllm.arguments import engine_arguments
+from rlzoo.engine.cluster_settings import MegatronSettings
+from rlzoo.engine.models.rollout import Rollout
 from rlzoo.errors import UserError
 from rlzoo.files.tensors import save_tensors
-from rlzoo.models.rollout import Rollout
+from rlzoo.runs.suite import load_suite
 
 
 def arguments(suite, *changes):
@@ -48,7 +48,7 @@ def test_vllm_has_room_for_longer_evaluations():
 
 
 def test_fp8_is_scaled_by_row_and_refused_on_an_a100(monkeypatch):
-    from rlzoo.backends.cluster.vllm.sampler import VllmSampler
+    from rlzoo.cluster.vllm.sampler import VllmSampler
 
     changes = ("tracks.native.weights=fp8", "tracks.native.activations=fp8")
     assert arguments("gpu", *changes)["quantization"] == "fp8_per_channel"

@@ -9,10 +9,10 @@ from huggingface_hub import hf_hub_download
 from support import START
 from tiny_models import tiny_model
 
-from rlzoo.backends.cluster.architecture import Architecture, parameter_shapes
-from rlzoo.backends.cluster.megatron.weights import Position, pieces
-from rlzoo.backends.cluster.transfer import buckets
-from rlzoo.config.suite import load_suite
+from rlzoo.cluster.architecture import Architecture, parameter_shapes
+from rlzoo.cluster.megatron.weights import Position, pieces
+from rlzoo.cluster.transfer import buckets
+from rlzoo.runs.suite import load_suite
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 

@@ -1,15 +1,15 @@
 """What a cluster's runs do about a lost worker, with the embedded engine standing in for the workers."""
 
 import pytest
+from rlzoo.bench.run import train
 from support import SMALL
 
 import rlzoo
-from rlzoo.bench.run import train
-from rlzoo.bench.runner import Failure, _doomed, grid_of_jobs
-from rlzoo.config.suite import load_suite
 from rlzoo.engine.loop import Trainer
 from rlzoo.errors import RunError, WorkerError
 from rlzoo.runs.job import Job
+from rlzoo.runs.runner import Failure, _doomed, grid_of_jobs
+from rlzoo.runs.suite import load_suite
 
 
 def failing(folder, monkeypatch, calls, error=WorkerError, seconds=0):

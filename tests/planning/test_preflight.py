@@ -8,14 +8,14 @@ import pytest
 import torch
 from support import SMALL
 
-from rlzoo.backends.cluster import node
-from rlzoo.backends.cluster.checksums import SyncFault
-from rlzoo.backends.cluster.preflight import checks as preflight
-from rlzoo.backends.cluster.preflight.findings import CHECKS, Needs, judge
-from rlzoo.backends.cluster.preflight.rehearsal import run_hours
-from rlzoo.backends.embedded.learner import EmbeddedLearner
-from rlzoo.backends.embedded.sampler import EmbeddedSampler
-from rlzoo.config.suite import load_suite
+from rlzoo.cluster import node
+from rlzoo.cluster.checksums import SyncFault
+from rlzoo.cluster.preflight import checks as preflight
+from rlzoo.cluster.preflight.findings import CHECKS, Needs, judge
+from rlzoo.cluster.preflight.rehearsal import run_hours
+from rlzoo.engine.embedded.learner import EmbeddedLearner
+from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.runs.suite import load_suite
 
 WORDS = ("preflight", "--out", "out", "--set", *SMALL)
 A100 = node.Card("A100", 85, (8, 0))

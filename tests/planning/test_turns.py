@@ -8,12 +8,12 @@ import pytest
 import torch
 from support import request
 
-from rlzoo.backends.cluster.host_memory import Keeper
-from rlzoo.backends.cluster.plan import Plan, Slot
-from rlzoo.backends.cluster.remote import RemoteVllm, WeightsOnWorkers
-from rlzoo.backends.cluster.sides import Sides
-from rlzoo.config.run import RunSettings
-from rlzoo.models.rollout import Rollout
+from rlzoo.cluster.host_memory import Keeper
+from rlzoo.cluster.plan import Plan, Slot
+from rlzoo.cluster.remote import RemoteVllm, WeightsOnWorkers
+from rlzoo.cluster.sides import Sides
+from rlzoo.engine.models.rollout import Rollout
+from rlzoo.engine.settings import RunSettings
 
 
 class Learner(Keeper):

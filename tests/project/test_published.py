@@ -7,19 +7,19 @@ import sys
 
 import pytest
 import torch
+from rlzoo.studies import catalogue
 from support import ROOT
 
 import rlzoo
-from rlzoo.bench.runner import grid_of_jobs
-from rlzoo.config.base import differences
-from rlzoo.config.suite import load_suite
+from rlzoo.board.findings import read_findings
+from rlzoo.board.zoo import zoo_page
+from rlzoo.cli.settings_page import settings_page
 from rlzoo.objective.sources import installed
-from rlzoo.report.settings import settings_page
-from rlzoo.report.zoo import zoo_page
 from rlzoo.runs.job import describe
 from rlzoo.runs.results import compact, find_runs, to_four_digits
-from rlzoo.studies import catalogue
-from rlzoo.studies.findings import read_findings
+from rlzoo.runs.runner import grid_of_jobs
+from rlzoo.runs.suite import load_suite
+from rlzoo.settings import differences
 
 BOARD, STUDIES = ROOT / "leaderboard", ROOT / "benchmark/studies"
 PAGES = [

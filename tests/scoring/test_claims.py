@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from rlzoo.studies.catalogue import STUDIES
+from rlzoo.studies.study import Setting
 from runs_by_hand import STANDARD, TIME, five, on_standard, spike
 
-from rlzoo.scoring.leaderboard import build_boards
-from rlzoo.studies.catalogue import STUDIES
-from rlzoo.studies.claims import rounding
-from rlzoo.studies.claims.effects import CLAIMS, judge
-from rlzoo.studies.claims.study import judge_board
-from rlzoo.studies.study import Setting
+from rlzoo.board.claims import rounding
+from rlzoo.board.claims.effects import CLAIMS, judge
+from rlzoo.board.claims.report import judge_board
+from rlzoo.board.table import build_boards
 
 
 def growing(rate):

@@ -3,9 +3,9 @@
 from itertools import combinations
 
 import pytest
+from rlzoo.board.figures.findings import finding_figure
 
-from rlzoo.report.figures.findings import finding_figure
-from rlzoo.studies.findings import Finding, Line, Panel
+from rlzoo.board.findings import Finding, Line, Panel
 
 
 def test_names_of_crowded_points_never_cover_each_other():

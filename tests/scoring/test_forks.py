@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from rlzoo.studies import forks
+from rlzoo.studies.catalogue import STUDIES
+from rlzoo.studies.study import Setting
 from runs_by_hand import learning, on_standard, spike
 
 from rlzoo.runs.record import Parent
 from rlzoo.runs.results import compact, find_runs, publish
-from rlzoo.studies import forks
-from rlzoo.studies.catalogue import STUDIES
-from rlzoo.studies.study import Setting
 
 TOY = """
 extends = "standard"

@@ -2,14 +2,14 @@
 
 import pytest
 from ladder_by_hand import entry_runs
+from rlzoo.scoring.ladder import as_json
 from runs_by_hand import learning, on_standard
 
 import rlzoo
-from rlzoo.hosts.recipes import recipes
-from rlzoo.scoring.ladder import as_json
-from rlzoo.scoring.leaderboard import build_boards
-from rlzoo.scoring.recommendation import Recommendation
-from rlzoo.scoring.setup import Opening, Setup
+from rlzoo.board.advice import Recommendation
+from rlzoo.board.setup import Opening, Setup
+from rlzoo.board.table import build_boards
+from rlzoo.integrations.recipes import recipes
 
 FALLS = (0.0, 0.0, 0.0)
 ENDS = {
@@ -38,7 +38,7 @@ def advise():
 def own_objective(monkeypatch):
     """The figures of that study, which a made-up board starts without."""
     figures = {}
-    monkeypatch.setattr("rlzoo.scoring.recommendation.published_figures", lambda study: figures)
+    monkeypatch.setattr("rlzoo.board.advice.published_figures", lambda study: figures)
     return figures
 
 

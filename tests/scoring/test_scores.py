@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
+from rlzoo.diagnosis.released import alarm_records
 from runs_by_hand import TIME, five, stored_run
 
-from rlzoo.bench.verification import verify
-from rlzoo.diagnosis.early_warning import Detector, episodes
-from rlzoo.diagnosis.released import alarm_records
+from rlzoo.board.intervals import distinct_pairs, over_problems, over_seeds
+from rlzoo.board.scores import entropy_stability, score_run
+from rlzoo.board.table import build_boards
+from rlzoo.runs.early_warning import Detector, episodes
 from rlzoo.runs.history import Series
-from rlzoo.scoring.intervals import distinct_pairs, over_problems, over_seeds
-from rlzoo.scoring.leaderboard import build_boards
-from rlzoo.scoring.scores import entropy_stability, score_run
+from rlzoo.runs.verification import verify
 
 STEPS = np.arange(1, 101)
 FALLING = np.where(STEPS <= 60, 0.7, 0.02)

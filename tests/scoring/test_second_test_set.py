@@ -4,11 +4,11 @@ from dataclasses import replace
 from support import SMALL, trainer
 from tiny_models import tiny_model
 
-from rlzoo.config.references import References
-from rlzoo.config.suite import load_suite
+from rlzoo.board.scores import score_run
 from rlzoo.engine.loop import Trainer
 from rlzoo.runs.history import History
-from rlzoo.scoring.scores import score_run
+from rlzoo.runs.references import References
+from rlzoo.runs.suite import load_suite
 
 
 def write_problems(path, numbers):

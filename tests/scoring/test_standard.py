@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from rlzoo.scoring.advice import advice
+from rlzoo.scoring.ladder import as_json
 from runs_by_hand import STANDARD, learning, on_ladder, on_standard, spike
 from scipy import stats
 
 import rlzoo
-from rlzoo.config.suite import load_suite
+from rlzoo.board.results import Results
+from rlzoo.board.table import build_boards
 from rlzoo.runs.results import find_runs, publish
-from rlzoo.scoring.advice import advice
-from rlzoo.scoring.ladder import as_json
-from rlzoo.scoring.leaderboard import build_boards
-from rlzoo.scoring.results import Results
+from rlzoo.runs.suite import load_suite
 
 CONDITIONS = list(STANDARD.axes)
 FULL_GAIN = 0.53 / 0.59

@@ -5,15 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from rlzoo.studies import base_rate, holding, lasting, order, pairs
+from rlzoo.studies.catalogue import STUDIES
+from rlzoo.studies.study import Setting
 from runs_by_hand import LADDER, STANDARD, learning, on_ladder, on_standard, spike
 from support import request, start_model
 
 import rlzoo
-from rlzoo.config.suite import load_suite
 from rlzoo.runs.results import publish
-from rlzoo.studies import base_rate, holding, lasting, order, pairs
-from rlzoo.studies.catalogue import STUDIES
-from rlzoo.studies.study import Setting
+from rlzoo.runs.suite import load_suite
 
 ENDS = {"grpo": 0.6, "tis": 0.9, "gspo": 0.8, "icepop": 0.7}
 

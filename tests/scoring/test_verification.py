@@ -9,9 +9,9 @@ import pytest
 from support import ROOT, SMALL
 
 import rlzoo
-from rlzoo.bench.verification import verify
+from rlzoo.board.table import build_boards
 from rlzoo.runs.results import find_runs, publish, runs_of_suite
-from rlzoo.scoring.leaderboard import build_boards
+from rlzoo.runs.verification import verify
 
 
 def row_of(runs):

@@ -4,12 +4,12 @@ import shutil
 import pytest
 from ladder_by_hand import AXES, HOSTILE, described, entry_runs, rung_run, users_entry
 from matplotlib.figure import Figure
+from rlzoo.scoring.advice import published_folder
 from runs_by_hand import five, learning, on_standard, spike
 
-from rlzoo.report.site.pages import write_leaderboard
-from rlzoo.scoring.advice import published_folder
-from rlzoo.scoring.leaderboard import build_boards
-from rlzoo.studies.findings import Finding, Table
+from rlzoo.board.findings import Finding, Table
+from rlzoo.board.site.pages import write_leaderboard
+from rlzoo.board.table import build_boards
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 

@@ -11,18 +11,18 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from ladder_by_hand import HOSTILE, entry_runs, rung_run
+from rlzoo.scoring.advice import published_folder
+from rlzoo.studies.catalogue import STUDIES
 from runs_by_hand import five, learning, on_standard
 
-from rlzoo.config.suite import load_suite
+from rlzoo.board.figures import plots
+from rlzoo.board.figures.curve_points import mean_curve, stretches
+from rlzoo.board.site.content import slug
+from rlzoo.board.site.pages import stale_pages, write_leaderboard
+from rlzoo.board.table import build_boards
 from rlzoo.errors import UserError
-from rlzoo.report.figures import plots
-from rlzoo.report.figures.curve_points import mean_curve, stretches
-from rlzoo.report.site.content import slug
-from rlzoo.report.site.pages import stale_pages, write_leaderboard
 from rlzoo.runs.history import Series
-from rlzoo.scoring.advice import published_folder
-from rlzoo.scoring.leaderboard import build_boards
-from rlzoo.studies.catalogue import STUDIES
+from rlzoo.runs.suite import load_suite
 
 
 def words(path):
@@ -206,7 +206,7 @@ def test_an_exact_samplers_rounding_noise_stays_off_the_log_axis():
 def test_the_repositorys_address_is_a_setting(few, tmp_path, monkeypatch):
     named = Message()
     named["Project-URL"] = "Repository, https://example.org/zoo"
-    monkeypatch.setattr("rlzoo.report.site.texts.metadata", lambda _: named)
+    monkeypatch.setattr("rlzoo.board.site.texts.metadata", lambda _: named)
     write_leaderboard(few, tmp_path)
     assert '<a href="https://example.org/zoo">' in (tmp_path / "pages/use.html").read_text()
 

@@ -3,7 +3,7 @@
 import pytest
 from ladder_by_hand import HOSTILE
 
-from rlzoo.report.site.content import slug
+from rlzoo.board.site.content import slug
 
 PATIENCE = 120_000
 CONTRAST = """() => {

@@ -6,12 +6,12 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from rlzoo.bench.run import train
+from rlzoo.config import suite
 from support import ROOT, commands, words_of
 from tiny_models import tiny_model
 
-from rlzoo.bench.run import train
 from rlzoo.cli.main import main
-from rlzoo.config import suite
 
 SMALL = {
     "steps": 2,
@@ -51,7 +51,7 @@ def small(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(suite, "_read", read)
     monkeypatch.setattr("rlzoo.api.running.run_all", in_this_process)
-    monkeypatch.setattr("rlzoo.models.load_model._download", download)
+    monkeypatch.setattr("rlzoo.engine.models.load_model._download", download)
     monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=lambda *_, **__: problems))
     (tmp_path / "train.log").symlink_to(ROOT / "tests/logs/cases/slime_collapse.log")
 

@@ -4,7 +4,7 @@ from tiny_models import save_tokenizer
 
 from rlzoo import UserError
 from rlzoo.cli.train import Options
-from rlzoo.config.suite import load_suite
+from rlzoo.runs.suite import load_suite
 from rlzoo.tasks.chat import Chat
 from rlzoo.tasks.problems import Problem
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 from tiny_models import tiny_model
 
-from rlzoo.config.run import RolloutSettings
-from rlzoo.config.task import TaskSettings
 from rlzoo.engine.groups import sample_groups
-from rlzoo.grading import grader
+from rlzoo.engine.settings import RolloutSettings
+from rlzoo.tasks.grading import grader
 from rlzoo.tasks.load_task import load_task
+from rlzoo.tasks.settings import TaskSettings
 from rlzoo.tasks.wordy import WordyTask
 
 RESPONSES = [r"\boxed{5}", r"\boxed{6}", "I make it 5", "No idea"]

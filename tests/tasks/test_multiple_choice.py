@@ -9,8 +9,8 @@ import pandas
 import pytest
 
 import rlzoo
-from rlzoo.config.task import TaskSettings
 from rlzoo.tasks.problems import load_problems
+from rlzoo.tasks.settings import TaskSettings
 
 CASES = Path(__file__).parent / "problem_files"
 SHAPES = ["square", "triangle, of course", "it's a circle"]

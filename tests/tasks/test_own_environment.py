@@ -7,8 +7,8 @@ from support import SMALL, START
 from tiny_models import save_tokenizer
 
 from rlzoo import UserError
-from rlzoo.config.task import TaskSettings
 from rlzoo.tasks.load_task import load_task
+from rlzoo.tasks.settings import TaskSettings
 from rlzoo.tasks.wordy import WORDS, WordyTask
 
 TEMPLATE = """import random, sys, time

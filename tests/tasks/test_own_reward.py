@@ -6,8 +6,8 @@ from support import SMALL, START
 from tiny_models import save_tokenizer, tiny_model
 
 from rlzoo import UserError
-from rlzoo.config.task import TaskSettings
 from rlzoo.tasks.load_task import load_task
+from rlzoo.tasks.settings import TaskSettings
 from rlzoo.tasks.wordy import WORDS
 
 WORD_COUNT = "def reward(response, problem):\n    return len(response.split()) / 4\n"

@@ -13,10 +13,10 @@ from gymnasium.utils.env_checker import check_env
 from tiny_models import save_tokenizer, tiny_model
 
 from rlzoo import UserError
-from rlzoo.config.task import TaskSettings
 from rlzoo.tasks import wordy
 from rlzoo.tasks.math_task import Chat, MathTask
 from rlzoo.tasks.problems import INSTRUCTION, load_problems
+from rlzoo.tasks.settings import TaskSettings
 
 CASES = Path(__file__).parent / "problem_files"
 ROWS = [("Agent?", "073"), ("Large, very?", "18446744073709551617"), ("Half?", "0.5")]

@@ -1,8 +1,8 @@
 """What `rlzoo advise` would print for each entry of `standard`, if it led the board."""
 
 import rlzoo
-from rlzoo.config.suite import load_suite
-from rlzoo.hosts.recipes import recipes
+from rlzoo.integrations.recipes import recipes
+from rlzoo.runs.suite import load_suite
 
 # Beside the entries, forms that reach the settings which no entry has. Narrow bounds act on a small batch.
 _OTHERS = (

@@ -65,7 +65,7 @@ def test_the_light_install_leaves_numpy_1_and_runs_every_loss(python, checkout, 
 
 def test_the_plug_ins_import_nothing_that_the_light_install_lacks():
     lacking = ("matplotlib", "gymnasium", "tyro", "latex2sympy2_extended", "scipy")
-    plug_ins = "import rlzoo.integrations.trl, rlzoo.integrations.verl"
+    plug_ins = "import rlzoo.integrations.trl.trainer, rlzoo.integrations.trl.watch, rlzoo.integrations.verl.plugin"
     run(sys.executable, "-c", f"import sys; sys.modules.update(dict.fromkeys({lacking})); {plug_ins}")
 
 

@@ -14,10 +14,10 @@ from updates import gradient, update, whole_gradient
 
 import rlzoo
 from rlzoo import UserError
-from rlzoo.hosts.skyrl import centering_settings
+from rlzoo.board.advice import recommend
+from rlzoo.board.setup import Setup
 from rlzoo.integrations.skyrl import check, policy_loss
-from rlzoo.scoring.recommendation import recommend
-from rlzoo.scoring.setup import Setup
+from rlzoo.integrations.skyrl.recipe import centering_settings
 
 # SkyRL is written for Python 3.12, before which pydantic refuses typing's TypedDict.
 with patch.object(typing, "TypedDict", (typing if sys.version_info >= (3, 12) else typing_extensions).TypedDict):

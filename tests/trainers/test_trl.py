@@ -24,7 +24,7 @@ import rlzoo
 from rlzoo import UserError
 from rlzoo.files.dumps import read_dump
 from rlzoo.integrations.trl import Watch
-from rlzoo.integrations.trl_settings import hosted_config
+from rlzoo.integrations.trl.settings import hosted_config
 from rlzoo.objective.sources import installed
 
 RAW = {"scale_rewards": "none"}

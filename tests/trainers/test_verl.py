@@ -27,9 +27,9 @@ from verl.workers.config import ActorConfig, PolicyLossConfig
 from verl.workers.utils.losses import ppo_loss
 
 import rlzoo
+from rlzoo.board.advice import recommend
+from rlzoo.board.setup import Setup
 from rlzoo.objective.sources import installed
-from rlzoo.scoring.recommendation import recommend
-from rlzoo.scoring.setup import Setup
 
 ACTOR = "actor_rollout_ref.actor"
 REFUSED = {
@@ -300,7 +300,7 @@ def test_a_placeholder_is_left_out_and_counted(value):
 def test_a_failure_to_load_is_shown(monkeypatch, caplog):
     monkeypatch.delattr("verl.workers.utils.losses.ppo_loss")
     with pytest.raises(AttributeError), caplog.at_level(logging.WARNING):
-        runpy.run_path(str(Path(rlzoo.__file__).parent / "integrations" / "verl.py"))
+        runpy.run_path(str(Path(rlzoo.__file__).parent / "integrations" / "verl" / "plugin.py"))
     assert "not registered with verl" in caplog.text
 
 

@@ -11,7 +11,7 @@ import pytest
 from recipes import recipe
 from tiny_models import tiny_model
 
-from rlzoo.backends.cluster.connection import NO_REPORTS, ON_LOOPBACK, quiet_home
+from rlzoo.cluster.connection import NO_REPORTS, ON_LOOPBACK, quiet_home
 from rlzoo.files.dumps import read_dump
 
 HERE, STEPS = Path(__file__).parent, 3

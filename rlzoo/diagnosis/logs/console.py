@@ -69,7 +69,7 @@ class TextReader:
 def text_of(path: Path) -> Iterator[str]:
     """A file's lines. JSON may be one line of any length, so there a long line is parted between records."""
     if path.suffix.lower() != ".json":
-        yield from lines(path)
+        yield from lines(path, errors="replace")
         return
     with open_text(path) as file:
         pending = ""

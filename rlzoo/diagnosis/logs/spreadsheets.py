@@ -38,7 +38,7 @@ def table_in(head: Sequence[str], path: Path, keys: Keys) -> Table | None:
 
 
 def find_log_table(path: Path, keys: Keys) -> Table | None:
-    return table_in(list(islice(lines(path), HEADER_WITHIN + 3)), path, keys)
+    return table_in(list(islice(lines(path, errors="replace"), HEADER_WITHIN + 3)), path, keys)
 
 
 class TableReader:

@@ -9,8 +9,8 @@ class BeforeImport:
             import no_cuda
 
             no_cuda.apply()
-        if name == "rlzoo.backends.cluster.host":
-            from rlzoo.backends.cluster import node
+        if name == "rlzoo.cluster.host":
+            from rlzoo.cluster import node
 
             # The tests' nodes declare GPUs that they lack.
             node.real_cuda_fault, node.cuda_fault = node.cuda_fault, lambda: None

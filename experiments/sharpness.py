@@ -1,0 +1,44 @@
+"""How well the board tells its entries apart."""
+
+from collections.abc import Collection
+from typing import Any
+
+from experiments.study import Setting, Study
+from rlzoo.board.findings import Table
+from rlzoo.board.standings import Standing
+from rlzoo.runs.stored import StoredRun
+
+MOST_TIED, LEAST_APART = 4, 0.7
+
+
+def sharpness(entries: Collection[Standing]) -> tuple[int, int, float]:
+    """How many are ranked, how many tie for first, counting the first, and the share of pairs that are told apart."""
+    places = [entry.place for entry in entries if entry.place]
+    ties, pairs = sum(len(place.tied_with) for place in places), len(places) * (len(places) - 1)
+    return len(places), 1 + len(places[0].tied_with), 1 - ties / max(pairs, 1)
+
+
+def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
+    board = setting.published
+    found = {"overall": board.overall} | {track: board.on(track) for track in board.conditions}
+    figures = {name: sharpness(entries.values()) for name, entries in found.items()}
+    (ranked, tied, apart), waiting = figures["overall"], sum(bool(each.missing) for each in board.overall.values())
+    partial = f" This is provisional: {waiting} more entries have yet to run every condition." * bool(waiting)
+    rows = [[name, str(count), str(first), f"{share:.0%}"] for name, (count, first, share) in figures.items()]
+    return {
+        "method": "Two entries are told apart if the 95% interval of their difference in score leaves out 0.",
+        "conclusion": f"Of {ranked} ranked entries, {tied} tie for first, against a target of at most {MOST_TIED}. "
+        f"{apart:.0%} of pairs are told apart, against a target of {LEAST_APART:.0%}.{partial}",
+        # A board that is still filling can neither meet its target nor miss it.
+        "met": None if waiting else tied <= MOST_TIED and apart >= LEAST_APART,
+        "runs": sum(len(entry.runs) for entry in board.overall.values()),
+        "tables": [
+            Table(caption="Each table", header=["Table", "Ranked", "Tie for first", "Pairs told apart"], rows=rows)
+        ],
+    }
+
+
+STUDY = Study("sharpness", "test", "Does the board decide?", _conclude)
+
+if __name__ == "__main__":
+    STUDY.main()

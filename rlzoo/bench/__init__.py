@@ -1,1 +1,0 @@
-"""Many runs at once, and publishing and verifying them."""

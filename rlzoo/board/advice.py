@@ -1,0 +1,249 @@
+"""One algorithm for one set-up. `advise`, `diagnose`, `inspect`, the README and the site all take their advice here."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from rlzoo.board.cells import listed
+from rlzoo.board.published import published, published_folder
+from rlzoo.board.results import Results
+from rlzoo.board.setup import Setup, standard
+from rlzoo.board.standings import Standing, standings
+from rlzoo.board.table import Table
+from rlzoo.errors import unknown
+from rlzoo.runs.tracks import About
+
+RECIPES = "recipes.json"
+Recipes = Mapping[str, Any]
+"""What `rlzoo.integrations.recipes` gives: `trainers` and `entries`. It is published, so that advice needs no torch."""
+CLOSE = 0.05
+"""An entry further than this from the best ties with it only because its seeds scatter."""
+
+
+@cache
+def published_recipes() -> Recipes:
+    return json.loads((published_folder() / RECIPES).read_bytes())
+
+
+def _stress(condition: str) -> str:
+    return standard().tracks[condition].description
+
+
+def _held(runs: Table) -> str:
+    return f"{runs.held} of {len(runs)} seeds"
+
+
+def _score(entry: Standing) -> float:
+    return entry.estimate().value or 0
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """Of the entries that hold every condition and that the trainer can run, the best on the set-up's conditions."""
+
+    setup: Setup
+    results: Results
+    recipes: Recipes
+
+    def _refusal(self, name: str) -> str | None:
+        return self.recipes["entries"][name]["refused"].get(self.setup.trainer)
+
+    def _trainer_name(self, trainer: str | None) -> str:
+        return self.recipes["trainers"][trainer]["name"]
+
+    @cached_property
+    def judged_on(self) -> list[str]:
+        """The set-up's conditions, less any that the board has not run."""
+        ran = self.results.conditions
+        return [each for each in self.setup.conditions if each in ran] or ran[:1]
+
+    @cached_property
+    def _ranked(self) -> dict[str, Standing]:
+        entries = standings(self.results.table, self.judged_on)
+        return {name: entry for name, entry in entries.items() if entry.place and name in self.recipes["entries"]}
+
+    def _runs(self, name: str, condition: str) -> Table:
+        return self.results.overall[name].on(condition).runs
+
+    def _doubts(self, name: str) -> dict[str, Table]:
+        """The conditions that it failed in most seeds, or has not run."""
+        runs = {condition: self._runs(name, condition) for condition in self.results.conditions}
+        return {condition: each for condition, each in runs.items() if not each.holds}
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """Best first. If no entry holds everywhere, those with the fewest doubts stand in."""
+        doubts = {name: len(self._doubts(name)) for name in self._ranked if not self._refusal(name)}
+        return [name for name, count in doubts.items() if count == min(doubts.values())]
+
+    @property
+    def algorithm(self) -> str:
+        return self.candidates[0]
+
+    @property
+    def _chosen(self) -> Standing:
+        return self._ranked[self.algorithm]
+
+    @property
+    def _tied(self) -> list[str]:
+        return [name for name in self.candidates if self._chosen.place and name in self._chosen.place.tied_with]
+
+    @property
+    def alternatives(self) -> list[str]:
+        return [name for name in self._tied if _score(self._chosen) - _score(self._ranked[name]) <= CLOSE]
+
+    @property
+    def sentence(self) -> str:
+        name, where = self.algorithm, f" in {self._trainer_name(self.setup.trainer)}" if self.setup.trainer else ""
+        opening = f"For {listed([_stress(condition) for condition in self.setup.conditions])}{where},"
+        if self._doubts(name):
+            return (
+                f"{opening} no entry holds every condition. {name} comes nearest, but {self._why_unsafe(name)}. "
+                "Make the mismatch smaller first, if you can."
+            )
+        held = " and ".join(f"{_held(self._runs(name, condition))} on {condition}" for condition in self.judged_on)
+        return f"{opening} use {name}. It held in {held}, and in most seeds of every other condition."
+
+    def _why_unsafe(self, name: str) -> str:
+        doubts = self._doubts(name)
+        failed = [f"{_held(runs)} on {condition}" for condition, runs in doubts.items() if runs]
+        return f"it held in only {listed(failed)}" if failed else f"it has not run {listed(list(doubts))}"
+
+    def evidence(self) -> Iterator[str]:
+        if self.setup.opening and not self.setup.sampler:
+            yield self.setup.opening.placed
+        for condition in self.judged_on:
+            board = self.results.on(condition)
+            own, ranked = board[self.algorithm], sum(entry.place is not None for entry in board.values())
+            told = f"On {condition} it is number {own.rank} of {ranked}, with a score of {own.estimate().text('.2f')}"
+            told += f" and an accuracy of {own.estimate('accuracy').value:.2f}."
+            if (plain := board.get("grpo")) and plain is not own:
+                told += f" Plain GRPO scored {_score(plain):.2f}, and held in {_held(plain.runs)}."
+            yield told
+        if difference := standard().differences.get(self.algorithm):
+            yield difference
+        for name in list(self._ranked)[: list(self._ranked).index(self.algorithm)][:3]:
+            if refusal := self._refusal(name):
+                yield f"{name} scores higher, but {self._trainer_name(self.setup.trainer)} cannot run it: {refusal}."
+            else:
+                yield f"{name} scores higher, but {self._why_unsafe(name)}."
+        if unsure := [name for name in self._tied if name not in self.alternatives]:
+            yield f"The seeds scatter too much to place {listed(unsure)}, which scored well under it."
+
+    def weaknesses(self) -> Iterator[str]:
+        for condition in self.results.conditions:
+            if (runs := self._runs(self.algorithm, condition)).held < len(runs):
+                yield f"Under {_stress(condition)}, it held in only {_held(runs)}."
+        if (sampling := self.results.overall[self.algorithm].estimate("sampling").value or 1) > 1 + CLOSE:
+            yield f"It sampled {sampling:.1f} times as many tokens as its rivals."
+        if self._chosen.developed_on:
+            yield "It was developed on this benchmark, as its rivals were not, so these scores may flatter it."
+        if (refusing := self.recipes["entries"][self.algorithm]["refused"]) and not self.setup.trainer:
+            yield f"{listed(list(map(self._trainer_name, refusing)))} cannot run it, so name your trainer."
+
+    def outside(self) -> Iterator[str]:
+        yield from self.setup.doubts
+        if not_judged := [each for each in self.setup.conditions if each not in self.judged_on]:
+            yield f"It is not yet judged on {listed(not_judged)}, so this rests on {listed(self.judged_on)}."
+        suite, whole = standard(), sum(not entry.missing for entry in self.results.overall.values())
+        if whole < len(suite.algorithms):
+            yield f"Of the suite's {len(suite.algorithms)} entries, only {whole} have run every condition so far."
+        if scaled := self.recipes["entries"][self.algorithm]["length_scaled"]:
+            yield (
+                f"These are the paper's {listed(scaled)}, which suit {suite.bounds_tuned_for:,} tokens. We "
+                "widened them for our short responses, by the square root of the ratio of the lengths."
+            )
+        yield from self.setup.outside()
+
+    @property
+    def routing_replay(self) -> str:
+        told = (
+            "If your model is a mixture of experts, some mismatch comes from the sampler choosing other experts. "
+            "Routing replay (R3) removes that part, and goes with any algorithm. Our runs are without it."
+        )
+        if not (trainer := self.recipes["trainers"].get(self.setup.trainer)):
+            return told
+        if trainer["replay"]:
+            return f"{told} With Megatron, add: {trainer['replay']}"
+        return f"{told} We know of no setting for it in {trainer['name']}."
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `rlzoo advise --json` prints."""
+        known, trainer = self.recipes["entries"][self.algorithm], self.setup.trainer
+        unnamed = {"native": False, "config": {}, "paste": "", "note": ""}
+        return {
+            "algorithm": self.algorithm,
+            "sentence": self.sentence,
+            "trainer": trainer,
+            "conditions": self.setup.conditions,
+            "judged_on": self.judged_on,
+            "formulas": known["formulas"],
+            "thresholds": known["thresholds"],
+            "evidence": list(self.evidence()),
+            "alternatives": self.alternatives,
+            "weaknesses": list(self.weaknesses()),
+            "outside": list(self.outside()),
+            "routing_replay": self.routing_replay,
+            **(known["trainers"][trainer] if trainer else unnamed),
+        }
+
+    def labelled(self) -> list[tuple[str, list[str]]]:
+        """As the terminal and the site both show it."""
+        result = self.as_dict()
+        thresholds = ", ".join(f"{name}={value:g}" for name, value in result["thresholds"].items())
+        parts = {
+            "Formula": result["formulas"],
+            "Thresholds": [thresholds or "It has none."],
+            "Evidence": result["evidence"],
+            "As good": [", ".join(result["alternatives"]) or "No other is close."],
+            "Weakness": result["weaknesses"] or ["It held in every run of each condition by itself."],
+            "Not tested": result["outside"],
+            "MoE": [result["routing_replay"]],
+        }
+        return [(label, texts) for label, texts in parts.items() if texts]
+
+    @property
+    def where_to_paste(self) -> str:
+        if not (trainer := self.setup.trainer):
+            return f"For the settings to paste, add --trainer {'|'.join(self.recipes['trainers'])}."
+        name, recipe = self._trainer_name(trainer), self.recipes["entries"][self.algorithm]["trainers"][trainer]
+        how = f"{name} has this itself." if recipe["native"] else f"In {name} this needs rlzoo installed beside it."
+        return f"{how} {recipe['note']}"
+
+
+def recommend(setup: Setup) -> Recommendation:
+    """From the published board."""
+    if setup.trainer and setup.trainer not in published_recipes()["trainers"]:
+        raise unknown("trainer", setup.trainer, published_recipes()["trainers"])
+    return Recommendation(setup, published(), published_recipes())
+
+
+def pointer(setup: Setup) -> str:
+    """For a command that gives the answer alone, and leaves the rest to `advise`."""
+    placed = [setup.opening.placed] if setup.opening else []
+    rest = "`rlzoo advise` on this file gives the evidence and the settings to paste."
+    return " ".join([*placed, recommend(setup).sentence, rest])
+
+
+def verdict_on(results: Results, track: str) -> str:
+    """Who leads on a track, and who holds it."""
+    entries, stress = results.on(track).values(), results.main_tracks.get(track, About()).description or track
+    if not (ranked := [entry for entry in entries if entry.place]):
+        return f"No entry is ranked under {stress} yet."
+    best, holders = ranked[0], [entry.algorithm for entry in ranked if entry.runs.holds]
+    assert best.place
+    tied = [each.algorithm for each in ranked if each.algorithm in best.place.tied_with]
+    close = [name for name in tied if _score(best) - _score(results.on(track)[name]) <= CLOSE]
+    undecided = best.place.worst - 1 - len(close)
+    lead = f", and {listed(close)} cannot be told from it" if close else ", clear of every other" * (not undecided)
+    place = f"scores best of {len(ranked)} entries{lead}" if ranked[1:] else "is the only entry ranked"
+    told = [f"Under {stress}, {best.algorithm} {place}."]
+    told += [f"The seeds are too few or too scattered to place {undecided} more."] * bool(undecided)
+    count = f"{len(holders)} entries hold" if holders[1:] else f"Only {holders[0]} holds" if holders else "None holds"
+    told.append(f"{count} in most seeds.")
+    # A winner that a control beats must not be shown without it.
+    if ahead := [entry.algorithm for entry in entries if entry.control and _score(entry) > _score(best)]:
+        told.append(f"The control{'s' * bool(ahead[1:])} {listed(ahead)} scored higher still.")
+    return " ".join(told)

@@ -1,0 +1,64 @@
+"""What a script in experiments/ found, as it is stored beside the leaderboard and shown on its pages."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from rlzoo.errors import UserError, first_line
+
+FOLDER = "studies"
+"""Where findings lie, beside a board."""
+
+
+class Table(BaseModel):
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+class Line(BaseModel):
+    label: str
+    x: list[float]
+    y: list[float]
+
+
+class Panel(BaseModel):
+    title: str
+    x_label: str
+    y_label: str
+    lines: list[Line]
+    log_y: bool = False
+    y_range: tuple[float, float] | None = None
+
+
+class Finding(BaseModel):
+    format: Literal[1] = 1
+    name: str
+    kind: str
+    """`test` for a test of the benchmark. Anything else is an open question."""
+    suite: str
+    question: str
+    method: str
+    conclusion: str
+    """Made from the figures, never written beforehand."""
+    met: bool | None = None
+    """Whether a test reached its target."""
+    runs: int
+    tables: list[Table] = []
+    panels: list[Panel] = []
+    """Drawn as NAME.png beside the finding."""
+
+    @property
+    def command(self) -> str:
+        return f"python -m experiments.{self.name.replace('-', '_')}"
+
+
+def read_findings(leaderboard: Path) -> list[Finding]:
+    found = []
+    for path in sorted((leaderboard / FOLDER).glob("*.json")):
+        try:
+            found.append(Finding.model_validate_json(path.read_bytes()))
+        except ValidationError as error:
+            raise UserError(f"{path} is damaged, or from a later rlzoo: {first_line(error)}") from None
+    return found

@@ -1,0 +1,71 @@
+"""What the site's pages look up in a set of results."""
+
+import hashlib
+import re
+from functools import cached_property
+
+from rlzoo.board.results import Results
+from rlzoo.board.table import Table
+from rlzoo.runs.suite import listed_suites, shipped_suite
+from rlzoo.runs.tracks import About
+
+
+def slug(name: str) -> str:
+    """For file names and addresses. It depends on the name alone, so a link outlives any change to the board."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9+-]{0,59}", name):
+        return name.replace("+", "_")
+    words = re.sub(r"[^a-z0-9]+", "-", name.lower())[-50:].strip("-")
+    return f"{words}.{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+class Content:
+    def __init__(self, results: Results) -> None:
+        self.results, self.table, self.tracks = results, results.table, results.table.by_track
+        self.overall, self.conditions = results.overall, results.conditions
+        self.record = results.table[0].record
+        """Of a run of the set-up that the front page ranks."""
+        self.suite = shipped_suite(self.record.suite.source)
+
+    def about(self, track: str) -> About:
+        return self.results.main_tracks.get(track, About(scored=False))
+
+    def title(self, track: str) -> str:
+        return self.about(track).title or track
+
+    @cached_property
+    def not_run(self) -> list[str]:
+        """The entries that the suite lists, and that have no run on any condition."""
+        return [name for name in self.suite.algorithms if name not in self.overall] if self.suite else []
+
+    @property
+    def conditions_not_run(self) -> list[str]:
+        return [track for track, about in self.results.main_tracks.items() if about.scored and track not in self.tracks]
+
+    @property
+    def incomplete(self) -> int:
+        return sum(bool(entry.missing) for entry in self.overall.values())
+
+    @property
+    def on_clusters(self) -> dict[str, Table]:
+        return {track: runs for track, runs in self.tracks.items() if runs[0].record.settings.engine.on_cluster}
+
+    @property
+    def cluster_suites(self) -> list[tuple[str, str, bool]]:
+        """Each one's name and description, and whether it has been run as it stands."""
+        run = {each.record.suite.name for each in self.table.runs if not each.record.suite.changes}
+        suites = (suite for name in listed_suites() if (suite := shipped_suite(name)) and suite.engine.on_cluster)
+        return [(suite.name, suite.description, suite.name in run) for suite in suites]
+
+    @cached_property
+    def seeds(self) -> str:
+        counts = [entry.seeds for entry in self.overall.values()]
+        fewest, most = min(counts), max(counts)
+        return f"{fewest} to {most} seeds" if fewest < most else f"{most} seed{'s' * (most != 1)}"
+
+
+def picture_name(track: str) -> str:
+    return f"curves-{slug(track)}.png"
+
+
+def hardware(runs: Table) -> list[str]:
+    return sorted({str(run.record.hardware["device"]) for run in runs.runs if "device" in run.record.hardware})

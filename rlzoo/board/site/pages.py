@@ -1,0 +1,57 @@
+"""Writing a leaderboard: its JSON, its README with their pictures, and the site."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from rlzoo.board.figures.featured import featured
+from rlzoo.board.results import Results
+from rlzoo.board.site.content import picture_name
+from rlzoo.board.site.texts import PAGES, RecipesOf, site_texts
+from rlzoo.board.templates import MARK, require_ours
+from rlzoo.files.writing import make_folder, write_text
+
+
+def _stored(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+
+
+def _is_leaderboard(path: Path) -> bool:
+    """Format 1 does not bear our mark."""
+    try:
+        return {"format", "tracks", "about"} <= json.loads(_stored(path)).keys()
+    except (ValueError, AttributeError, RecursionError):
+        return False
+
+
+def _left_over(folder: Path, names: Iterable[str]) -> list[str]:
+    """Our pages that the results no longer give. Each page states its name, so a user's copy of one is spared."""
+    others = {f"{PAGES}/{path.name}": path for path in (folder / PAGES).glob("*.html")}
+    return [
+        name
+        for name in sorted(others.keys() - set(names))
+        if f"{MARK} as {others[name].name} " in _stored(others[name])[:400]
+    ]
+
+
+def write_site(results: Results, folder: Path, recipes_of: RecipesOf) -> None:
+    from rlzoo.board.figures.plots import run_curves, save_png  # matplotlib is slow to load, and --check needs none
+
+    texts = site_texts(results, folder, recipes_of)
+    pictures = {picture_name(track): results.table.by_track[track] for track in results.conditions}
+    paths = [folder / name for name in (*texts, *pictures)]
+    require_ours(*(path for path in paths if not (path.suffix == ".json" and _is_leaderboard(path))))
+    make_folder(folder / PAGES)
+    for name, text in texts.items():
+        if _stored(folder / name) != text:
+            write_text(folder / name, text)
+    for name in _left_over(folder, texts):
+        (folder / name).unlink()
+    for name, runs in pictures.items():
+        save_png(run_curves(runs, featured(runs)), folder / name)
+
+
+def stale_pages(results: Results, folder: Path, recipes_of: RecipesOf) -> list[str]:
+    """The pages whose text is not what the results give. PNGs are left out: their bytes vary with matplotlib."""
+    texts = site_texts(results, folder, recipes_of)
+    return [name for name, text in texts.items() if _stored(folder / name) != text] + _left_over(folder, texts)

@@ -1,1 +1,0 @@
-"""Settings and suites: plain data, with no torch."""

@@ -1,1 +1,0 @@
-"""From series to scores, intervals, ranks and advice. No torch."""

@@ -1,1 +1,0 @@
-"""Experiments about the ladder, each of which one command repeats."""
