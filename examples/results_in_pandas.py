@@ -13,6 +13,6 @@ results = rlzoo.run_benchmark(["grpo", "tis"], out="runs/example/two", steps=10,
 print(results.metrics.groupby("algorithm")["mismatch"].median())
 print(results.compare("grpo", "tis"))
 
-board = rlzoo.published("standard")
+board = rlzoo.published()
 print(board.leaderboard()[["rank", "algorithm", "score", "growth", "entropy_stability", "accuracy", "held_share"]])
-print(rlzoo.published("ladder").scores.pivot_table("accuracy", "algorithm", "track").round(2).to_string())
+print(board.scores.pivot_table("accuracy", "algorithm", "track").round(2).to_string())

@@ -1,106 +1,84 @@
 """Stored runs made from formulas, for testing what scores them."""
 
+from functools import cache
+
 import numpy as np
 
+from rlzoo.objective.spec import algorithm, widened
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Record
+from rlzoo.runs.results import compact, publish
 from rlzoo.runs.stored import StoredRun
 from rlzoo.runs.suite import load_suite
 
-SUITE = load_suite("laptop", ["steps=100"])
-TIME = np.linspace(0, 1, 100)
+STANDARD = load_suite("standard")
+START = 0.41
+HOSTILE = "../</script><img src=x onerror=alert(1)>\"'{{7*7}}&#[bold]|\x1b[2J"
 
 
-def stored_run(name, seed, track="quantized", status="finished", steps=100, weights="w", luck=None, **series):
-    """An honest learner, with noise that depends on `luck`, but for the series that are given."""
-    noise = np.random.default_rng([seed, sum(name.encode()) if luck is None else luck])
-    values = {
-        "reward": 0.4 + 0.3 * TIME + noise.normal(0, 0.02, 100),
-        "accuracy": 0.45 + (0.35 + noise.normal(0, 0.02)) * TIME,
-        "mismatch": 0.5 * np.exp((0.1 + noise.normal(0, 0.02)) * TIME + noise.normal(0, 0.02, 100)),
-        "entropy": 1 - 0.4 * TIME,
-        "grad_norm": 1.0,
-        "length": 18.0,
-    } | series
-    metrics = [
-        {"step": i + 1} | {key: float(np.broadcast_to(value, 100)[i]) for key, value in values.items()}
-        for i in range(steps)
-    ]
-    metrics[0]["start_accuracy"] = 0.45
-    if status == "collapsed":
-        metrics[-1]["non_finite"] = 1
+def made_up(name, seed=1, track="quantized", suite=STANDARD, stop=None, weights="w", **series):
+    """A run that learns to 0.94 with steady k3 and gently falling entropy, but for the series that are given.
+
+    Each is a function of the share of the run that has passed. `name` may be a whole record of an algorithm.
+    """
+    settings = suite.run_settings(track, seed)
+    steps = np.arange(1, (stop or settings.steps) + 1)
+    shapes = {"accuracy": learning(0.94), "k3_kl": steady(0.002), "entropy": lambda t: 2 - 1.3 * t} | series
+    columns = {key: shape(steps / settings.steps).tolist() for key, shape in shapes.items() if shape}
+    columns = {"step": steps.tolist(), "reward": columns["accuracy"], "length": [50.0] * len(steps)} | columns
+    metrics = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    for line in metrics:
+        if line["step"] % settings.evaluation.every and line["step"] < settings.steps:
+            del line["accuracy"]
+    metrics[0]["start_accuracy"] = START
+    metrics[-1] |= {"stopped": 1} if stop else {}
+    entered = named(name) if isinstance(name, str) else name
     record = Record(
-        status=status,
-        algorithm=AlgorithmRecord(name=name, settings={}, parts=(name,)),
-        suite=SUITE.record(),
+        status="collapsed" if stop else "finished",
+        algorithm=entered,
+        suite=suite.record(),
         track=track,
-        settings=SUITE.run_settings(track, seed),
-        test_set="a test set",
-        hashes=Hashes(weights=weights, data="d", algorithm=name),
+        settings=settings,
+        test_set="held-out wordy sums",
+        hashes=Hashes(weights=weights, data="d", algorithm=entered.name),
         versions={},
-        hardware={},
+        hardware={"device": "a CPU"},
     )
     return StoredRun(record, metrics)
 
 
-def five(name, **changes):
-    return [stored_run(name, seed, **changes) for seed in range(5)]
-
-
-LADDER = load_suite("ladder")
-RUNGS = [rung for rungs in LADDER.axes.values() for rung in rungs]
-
-
-def on_ladder(
-    name, accuracy, spread=0.02, tracks=RUNGS, lower=None, rise=1.0, entropy=1.0, control=False, suite=LADDER
-):
-    """Three seeds that end at `accuracy`, or on the rungs in `lower` at the three values given there."""
-    runs, noise = [], np.random.default_rng(sum(name.encode()))
-    for track in tracks:
-        for seed, end in enumerate((lower or {}).get(track, noise.normal(accuracy, spread, 3)), 1):
-            settings = suite.run_settings(track, seed)
-            time = np.arange(1, settings.steps + 1) / settings.steps
-            level = 0.46 + (end - 0.46) * np.minimum(1, 2 * time)
-            mismatch = 0.1 * (1 + RUNGS.index(track) % 3) * rise**time
-            columns = zip(level, mismatch, np.broadcast_to(entropy, time.shape), strict=True)
-            metrics = [
-                {"step": step, "reward": a, "accuracy": a, "mismatch": m, "entropy": float(e), "length": 16.0}
-                for step, (a, m, e) in enumerate(columns, 1)
-            ]
-            metrics[0]["start_accuracy"] = 0.46
-            algorithm = AlgorithmRecord(name=name, settings={}, parts=(name,), control=control)
-            changed = {"algorithm": algorithm, "suite": suite.record(), "track": track, "settings": settings}
-            runs.append(StoredRun(stored_run(name, seed, steps=1).record.model_copy(update=changed), metrics))
-    return runs
-
-
-STANDARD = load_suite("standard")
-
-
-def on_standard(name, seed=1, track="engine", suite=STANDARD, control=False, stop=None, **series):
-    """A run that learns to 0.94 with steady k3 and gently falling entropy, but for the series that are given.
-
-    Each is a function of the share of the run that has passed.
-    """
-    settings = suite.run_settings(track, seed)
-    steps = np.arange(1, (stop or settings.steps) + 1)
-    shapes = {"accuracy": learning(0.94), "k3_kl": lambda t: 0.002 + 0 * t, "entropy": lambda t: 2 - 1.3 * t} | series
-    columns = {key: shape(steps / settings.steps).tolist() for key, shape in shapes.items() if shape}
-    columns |= {"reward": columns["accuracy"], "length": [50.0] * len(steps)}
-    metrics = [
-        {"step": int(step)} | {key: values[i] for key, values in columns.items()} for i, step in enumerate(steps)
+def entry(name, ends, tracks=("quantized",), **changes):
+    """`ends` is each seed's last accuracy, as a list from seed 1 or by seed. One that ends at 0 learns first."""
+    return [
+        made_up(name, seed, track, accuracy=learning(end) if end else learning(0.9, 0.5), **changes)
+        for track in tracks
+        for seed, end in (ends.items() if isinstance(ends, dict) else enumerate(ends, 1))
     ]
-    for line in metrics:
-        line["accuracy"] = None if line["step"] % settings.evaluation.every else line["accuracy"]
-    metrics[0]["start_accuracy"] = 0.41
-    metrics[-1] |= {"stopped": 1} if stop else {}
-    origin = "standard" if name == "odds" else ""
-    algorithm = AlgorithmRecord(name=name, settings={}, parts=(name,), control=control, developed_on=origin)
-    changed = {"algorithm": algorithm, "suite": suite.record(), "track": track, "settings": settings}
-    return StoredRun(stored_run(name, seed, steps=1).record.model_copy(update=changed), metrics)
+
+
+def store(runs, folder, detail=False):
+    return publish((compact(run, detail) for run in runs), folder)
+
+
+def named(name, **more):
+    return AlgorithmRecord(name=name, settings={}, parts=(name,), **more)
+
+
+@cache
+def described(spec):
+    built = widened(algorithm(spec), STANDARD.length_factor)
+    return AlgorithmRecord(name=spec, settings=built.settings, parts=tuple(built.parts), control=built.is_control)
 
 
 def learning(best, falls_at=2, then=0.0):
-    return lambda time: np.where(time > falls_at, then, 0.41 + (best - 0.41) * np.minimum(1, 5 * time))
+    return lambda time: np.where(time > falls_at, then, START + (best - START) * np.minimum(1, 5 * time))
+
+
+def steady(level):
+    return lambda time: np.full(len(time), float(level))
+
+
+def doubling(times, level=0.002):
+    return lambda time: level * 2 ** (times * time)
 
 
 def spike(level, factor, start, end):

@@ -23,7 +23,9 @@ from rlzoo.tasks.wordy import EOS, WordyTask
 
 ROOT = Path(__file__).parent.parent
 START = model_folder("start")
+SUITE = str(ROOT / "tests/small.toml")
 SMALL = ("rollout.prompts=4", "evaluation.problems=8", "evaluation.probes=4", "engine.device=cpu")
+ON_SMALL = ("--suite", SUITE, "--set", *SMALL)
 
 
 def shared_file(name):
@@ -38,7 +40,7 @@ def start_model(compiled=True):
 
 
 def trainer(spec="grpo", track="quantized", *changes, seed=0, loaded=None):
-    settings = load_suite("laptop", [*SMALL, *changes]).run_settings(track, seed)
+    settings = load_suite(SUITE, [*SMALL, *changes]).run_settings(track, seed)
     backend = embedded_backend(loaded or load_model(START, settings.engine), settings)
     return Trainer(rlzoo.algorithm(spec), WordyTask(), backend, settings)
 

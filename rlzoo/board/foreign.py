@@ -24,7 +24,9 @@ def foreign_rows(groups: Mapping[str, Sequence[History]]) -> Iterator[Row]:
     floor = -1.0 if any(len(each[outcome]) and each[outcome].values.min() < 0 for each in everyone) else 0.0
     for name, histories in groups.items():
         for index, history in enumerate(histories):
-            yield Row(name, TRACK, index, history, partial(score_run, _as_accuracy(history, outcome, floor), parts=parts))
+            yield Row(
+                name, TRACK, index, history, partial(score_run, _as_accuracy(history, outcome, floor), parts=parts)
+            )
 
 
 def _as_accuracy(history: History, outcome: str, floor: float) -> History:

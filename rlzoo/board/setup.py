@@ -42,7 +42,9 @@ class Opening(NamedTuple):
     @property
     def placed(self) -> str:
         sizes = {name: "like theirs, or worse" if self.reaches(name) else "milder" for name in self.ours}
-        told = (f"Our runs on {name} open at {self.ours[name]:.2g}, so yours is {size}." for name, size in sizes.items())
+        told = (
+            f"Our runs on {name} open at {self.ours[name]:.2g}, so yours is {size}." for name, size in sizes.items()
+        )
         return " ".join([f"Your {self.named} is {self.value:.2g}.", *told])
 
     def outside(self) -> Iterator[str]:

@@ -12,7 +12,7 @@ from rlzoo.files.text import printable
 class Options(SuiteOptions):
     """Run an algorithm over a grid of its own or the suite's settings, and plot how its scores respond. It resumes too.
 
-    Example: rlzoo sweep tis --grid is_high=2,4,8 --suite ladder --tracks precision-int3 --out runs/cap
+    Example: rlzoo sweep tis --grid is_high=2,4,8 --tracks routing --seeds 100 101 --out runs/cap
     """
 
     algorithm: Positional[str] = "grpo"

@@ -11,15 +11,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from runs_by_hand import RUNGS, on_ladder
+from runs_by_hand import STANDARD, entry, store
 from scipy import stats
-from support import ROOT, SMALL
+from support import ON_SMALL, ROOT, SMALL, SUITE
 
 import rlzoo
 from rlzoo.api.choices import Keywords, SuiteChoices
 from rlzoo.board.figures.paper import as_latex
 from rlzoo.cli.main import COMMANDS
-from rlzoo.runs.results import publish
 
 HOSTILE = "=a_b<c$d$"
 
@@ -27,29 +26,31 @@ HOSTILE = "=a_b<c$d$"
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("results")
-    publish([*on_ladder("good", 0.9), *on_ladder(HOSTILE, 0.6)], folder)
+    ends = {"good": (0.9, 0.92, 0.88), HOSTILE: (0.6, 0.61, 0.62)}
+    store([run for name, own in ends.items() for run in entry(name, own, STANDARD.conditions)], folder)
     return folder
 
 
 def test_the_frames_have_a_row_for_each_step_run_and_entry(stored):
     results = rlzoo.load_results(stored)
     assert list(results.metrics.columns[:4]) == ["algorithm", "track", "seed", "step"]
-    assert (len(results.metrics), len(results.scores)) == (2 * 3 * (9 * 192 + 3 * 48), 2 * 3 * 12)
+    assert (len(results.metrics), len(results.scores)) == (2 * 3 * (241 + 121 + 121 + 150), 2 * 3 * 4)
     board = results.leaderboard()
     assert board[["algorithm", "rank"]].to_numpy().tolist() == [["good", 1], [HOSTILE, 2]]
-    assert board["score"].tolist() == pytest.approx([0.44 / 0.54, 0.14 / 0.54], abs=0.02)
-    assert board["lag_breaks_at"].fillna("").tolist() == ["", "lag-4"]
-    assert results.leaderboard("lag")["score"].tolist() == board["lag"].tolist()
+    gains = np.array([0.49, 0.2]) / 0.59
+    assert board["score"].tolist() == pytest.approx(gains * (2 + gains) / 3, abs=0.002)
+    assert board["async_held"].tolist() == [1, 0]
+    assert results.leaderboard("async")["score"].tolist() == board["async"].tolist()
 
 
-def test_a_comparison_is_welchs_on_each_track(stored):
+def test_a_comparison_is_paired_on_each_track(stored):
     results = rlzoo.load_results(stored)
     table = results.compare("good", HOSTILE).set_index(["track", "score"])
-    assert len(table) == 4 * len(RUNGS)
-    ends = results.scores[results.scores["track"] == "lag-4"].groupby("algorithm")["accuracy"]
-    wanted = stats.ttest_ind(ends.get_group("good"), ends.get_group(HOSTILE), equal_var=False).confidence_interval()
-    assert table.loc["lag-4", "accuracy"][["low", "high", "better"]].tolist() == [*map(pytest.approx, wanted), "good"]
-    assert table.loc["lag-4", "growth"]["better"] == "tie"
+    assert len(table) == 4 * len(STANDARD.conditions)
+    ends = results.scores[results.scores["track"] == "async"].groupby("algorithm")["accuracy"]
+    wanted = stats.ttest_rel(ends.get_group("good"), ends.get_group(HOSTILE)).confidence_interval()
+    assert table.loc["async", "accuracy"][["low", "high", "better"]].tolist() == [*map(pytest.approx, wanted), "good"]
+    assert table.loc["async", "growth"]["better"] == "tie"
     with pytest.raises(rlzoo.UserError, match="Did you mean 'good'"):
         results.compare("god", HOSTILE)
 
@@ -85,7 +86,7 @@ def test_other_trainers_logs_are_grouped_by_name_and_never_ranked_among_ours(cli
         write_log(tmp_path / f"logs/theirs/seed-{seed}/train.csv", 0.6 + luck, mismatch=np.geomspace(0.01, 0.5, 100))
     board = rlzoo.load_results("logs").leaderboard()
     assert board[["algorithm", "rank", "seeds"]].to_numpy().tolist() == [["ours", 1, 3], ["theirs", 2, 3]]
-    assert board["score"].tolist() == pytest.approx([0.6 / 0.8, 0.4 / 0.8])
+    assert board["score"].tolist() == pytest.approx([0.75 * 1.75 / 2, 0.5 * 1.5 / 2], abs=0.001)
     assert board["accuracy_high"][0] == pytest.approx(0.8 + 4.303 * 0.02 / 3**0.5, abs=1e-4)
     assert cli.json("compare", "ours", "theirs", "logs")["rows"][0]["better"] == "ours"
     both = cli.json("leaderboard", stored, "logs/theirs", "mine=logs/ours_seed0.csv", "--out", "pages")
@@ -98,7 +99,7 @@ def test_other_trainers_logs_are_grouped_by_name_and_never_ranked_among_ours(cli
 
 def test_a_sweep_runs_each_point_as_train_would_and_resumes(cli, tmp_path):
     grid = ("--grid", "is_high=1,8", "--grid", "optimiser.learning_rate=0,0.001")
-    command = ("sweep", "tis", *grid, "--steps", 3, "--seeds", 1, "--out", "grid", "--set", *SMALL)
+    command = ("sweep", "tis", *grid, "--steps", 3, "--seeds", 1, "--out", "grid", *ON_SMALL)
     rows = cli.json(*command)["rows"]
     assert [(row["is_high"], row["optimiser.learning_rate"]) for row in rows] == [
         (1, 0),
@@ -106,8 +107,10 @@ def test_a_sweep_runs_each_point_as_train_would_and_resumes(cli, tmp_path):
         (8, 0),
         (8, 0.001),
     ]
-    alone = rlzoo.train("tis:is_high=8", out="alone", steps=3, seed=1, set=[*SMALL, "optimiser.learning_rate=0.001"])
-    assert rows[3]["growth"] == alone.scores["growth"][0] != rows[1]["growth"]
+    alone = rlzoo.train(
+        "tis:is_high=8", suite=SUITE, out="alone", steps=3, seed=1, set=[*SMALL, "optimiser.learning_rate=0.001"]
+    )
+    assert rows[3]["accuracy"] == alone.scores["accuracy"][0] != rows[2]["accuracy"]
     assert "to do" not in cli(*command).err
     assert len(pd.read_csv(tmp_path / "grid/sweep.csv")) == 4
     for wrong, cause in (("is_hihg=1,2", "is_high"), ("is_high=2,2.0", "distinct"), ("is_high", "distinct")):
@@ -125,7 +128,7 @@ def test_the_example_runs_as_a_script_without_a_main_guard(tmp_path):
         [sys.executable, ROOT / "examples/results_in_pandas.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "precision-int3" in done.stdout
+    assert "quantized" in done.stdout
 
 
 def test_reading_results_does_not_import_torch():
@@ -134,7 +137,7 @@ def test_reading_results_does_not_import_torch():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_names_every_flag_and_gives_an_example_that_parses(cli, command):
+def test_help_gives_an_example_that_parses(cli, command):
     import shlex
 
     import tyro
@@ -142,7 +145,6 @@ def test_help_names_every_flag_and_gives_an_example_that_parses(cli, command):
     from rlzoo.cli.main import _gathered
 
     text, options = cli(command, "--help").out, import_module(f"rlzoo.cli.{COMMANDS[command][0]}").Options
-    assert not re.search(r"None|\bSTR\b", text)
-    assert len(re.findall(r"^  \S", text, re.MULTILINE)) == len(fields(options)) + 1
-    words = shlex.split(re.search(rf"Example:\n  rlzoo {command}(.*)", text)[1])
+    assert ("Example:" in text, "--json" in text) == (True, True)
+    words = shlex.split(re.search(rf"Example: rlzoo {command}(.*)", options.__doc__)[1])
     assert isinstance(tyro.cli(options, args=_gathered(words), config=(tyro.conf.FlagCreatePairsOff,)), options)

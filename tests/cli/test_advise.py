@@ -30,7 +30,7 @@ def dump(spread, shift=0):
     return "batch.safetensors"
 
 
-@pytest.mark.parametrize(("gap", "condition"), [(0.004, "engine"), (0.013, "quantized")])
+@pytest.mark.parametrize(("gap", "condition"), [(0.004, "routing"), (0.013, "quantized")])
 def test_a_log_shows_its_trainer_its_lengths_and_its_condition_and_diagnose_agrees(cli, gap, condition):
     result = cli.json("advise", verl_log(gap))
     assert (result["trainer"], result["conditions"]) == ("verl", [condition])
@@ -55,7 +55,7 @@ def test_a_trainer_that_borrows_anothers_keys_is_not_taken_for_it(cli):
 
 
 # k3 is half of the spread's square.
-@pytest.mark.parametrize(("spread", "condition"), [(0.06, "engine"), (0.18, "quantized")])
+@pytest.mark.parametrize(("spread", "condition"), [(0.06, "routing"), (0.18, "quantized")])
 def test_a_dump_shows_its_condition_and_inspect_agrees(cli, spread, condition):
     result = cli.json("advise", dump(spread))
     assert result["conditions"] == [condition]

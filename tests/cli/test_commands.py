@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from support import SMALL
+from support import ON_SMALL
 
-TINY = ("--steps", 3, "--set", *SMALL)
+from experiments.start_models import remake
+
+TINY = ("--steps", 3, *ON_SMALL)
 BENCH = ("bench", "grpo", "gspo+tis:is_high=3", "--seeds", 0, 1, "--out", "out", *TINY)
 
 
@@ -27,17 +29,21 @@ def test_help_imports_nothing_heavy():
 def test_list(cli):
     listed = cli.json("list")
     assert next(each for each in listed["algorithms"] if each["name"] == "tis")["settings"]["is_high"] == 2
-    assert set(next(each for each in listed["suites"] if each["name"] == "laptop")["tracks"]) == {
-        "exact",
-        "quantized",
-        "stale",
-    }
+    assert [each["name"] for each in listed["suites"]] == [
+        "gpu",
+        "paper",
+        "pretrained",
+        "quick",
+        "standard",
+        "standard-gpu",
+    ]
     assert "arXiv 2507.18071" in cli("list").out
 
 
 def test_bench_ranks_resumes_and_equals_single_runs(cli, tmp_path):
     board = cli.json(*BENCH)
-    assert board == json.loads((tmp_path / "out/leaderboard.json").read_text())
+    assert [path.name for path in tmp_path.glob("out/[!.]*.*")] == ["curves.png"]
+    assert board == cli.json("leaderboard", "out", "--out", "site")
     rows = {row["algorithm"]: row for row in board["tracks"]["quantized"]}
     assert {name: row["seeds"] for name, row in rows.items()} == {"grpo": 2, "gspo+tis:is_high=3": 2}
     assert rows["gspo+tis:is_high=3"]["settings"]["eps_high"] == pytest.approx(4e-4 * (8192 / 40) ** 0.5, rel=1e-5)
@@ -78,10 +84,11 @@ def test_eval_resumes_to_the_same_result(cli, tmp_path):
     assert "different evaluation" in cli.refusal(*command, "--seed", 1)
 
 
-def test_warmstart_makes_a_model_that_eval_reads(cli):
-    cli("warmstart", "--steps", 3, "--out", "mine")
+def test_a_start_model_that_is_made_again_is_one_that_eval_reads(cli, tmp_path):
+    remake(out=tmp_path / "mine", steps=3)
     assert cli.json("eval", "--model", "mine", "--limit", 4, "--max-tokens", 8)["problems"] == 4
-    assert "already holds" in cli.refusal("warmstart", "--out", "mine")
+    with pytest.raises(SystemExit, match="already holds"):
+        remake(out=tmp_path / "mine")
 
 
 def test_reproduce_trains_what_a_claim_needs_and_draws_its_figures(cli, tmp_path):
@@ -115,7 +122,7 @@ def test_trackers_mirror_the_metrics(tracker, cli, tmp_path, monkeypatch):
     ("words", "message"),
     [
         ("bnech", "Did you mean 'bench'"),
-        ("train grpo --suite laptpo", "Did you mean 'laptop'"),
+        ("train grpo --suite standrad", "Did you mean 'standard'"),
         ("train grpo --track quantised", "Did you mean 'quantized'"),
         ("train grpo --set optimiser.learning_rat=1 --model nobody/nothing", "Did you mean 'learning_rate'"),
         ("train grpo --set rollout.min_p=0.9", "Unknown setting 'min_p'"),
@@ -137,8 +144,8 @@ def test_suite_files_as_people_save_them(tmp_path):
     from rlzoo.runs.suite import load_suite
 
     path = tmp_path / "mine.toml"
-    path.write_bytes('Extends = "laptop"\r\n\r\n[Rollout]\r\nPROMPTS = 5\r\n'.encode("utf-8-sig"))
-    assert load_suite(str(path)).rollout == load_suite("laptop", ["rollout.prompts=5"]).rollout
+    path.write_bytes('Extends = "quick"\r\n\r\n[Rollout]\r\nPROMPTS = 5\r\n'.encode("utf-8-sig"))
+    assert load_suite(str(path)).rollout == load_suite("quick", ["rollout.prompts=5"]).rollout
     path.write_text('[engine]\ndevice = "CPU"\nreplay = "R3"\n[tracks.a]\nweights = "BF16"\n')
     shouted = load_suite(str(path))
     assert (shouted.engine.device, shouted.engine.replay, shouted.tracks["a"].weights) == ("cpu", "r3", "bf16")

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import rlzoo.algorithms
-from support import ROOT, SMALL
+from support import ON_SMALL, ROOT, SMALL
 
 
 @pytest.mark.parametrize(("kind", "lines"), [("objective", 20), ("correction", 20), ("rate", 30)])
@@ -26,7 +26,7 @@ def test_an_error_points_at_the_authors_line(broken, cli, tmp_path):
     cli("new", "mine")
     path = tmp_path / "mine.py"
     path.write_text(path.read_text().replace("batch.advantage", broken))
-    for command in (("check", "mine.py"), ("train", "mine.py", "--set", *SMALL)):
+    for command in (("check", "mine.py"), ("train", "mine.py", *ON_SMALL)):
         assert "mine.py:18:" in cli.refusal(*command)
 
 
@@ -65,7 +65,7 @@ def test_the_list_shows_rate_rules_and_labels_controls(cli):
 @pytest.mark.parametrize("edit", ["", "    is_high: float = 3\n"], ids=["same", "edited"])
 def test_a_files_runs_are_kept_when_the_same_code_is_installed(edit, cli, tmp_path):
     (tmp_path / "tis.py").write_text((ROOT / "algorithms/tis.py").read_text() + edit)
-    words = ("--tracks", "quantized", "--seeds", 1, "--out", "runs", "--set", *SMALL)
+    words = ("--tracks", "quantized", "--seeds", 1, "--out", "runs", *ON_SMALL)
     cli("bench", "tis.py", *words)
     assert ("1 runs of up to" in cli("bench", "tis", *words).err) == bool(edit)
     assert set(rlzoo.load_results("runs").scores.algorithm) == ({"tis", "tis.py"} if edit else {"tis"})
@@ -99,7 +99,7 @@ def test_the_guide_leads_to_a_row_that_is_held_to_its_code(cli, tmp_path, monkey
     assert cli.json("leaderboard", "--verify", "banded")["verified"][0]["verdict"] == "identical"
 
     page = tmp_path / "leaderboard/README.md"
-    page.write_text(page.read_text().replace("0/1", "0/5"))
+    page.write_text(page.read_text().replace("0/", "5/"))
     assert cli.json("leaderboard", "--check", status=1) == {"stale_pages": ["README.md"], "changed_algorithms": []}
     source = tmp_path / "algorithms/banded.py"
     source.write_text(source.read_text().replace("default=0.3", "default=0.35"))

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from rlzoo.scoring.advice import nearest_rung
 from safetensors.torch import save_file
-from support import trainer
+from support import SUITE, trainer
 
 import rlzoo
 from rlzoo.files.dumps import write_dump
@@ -208,27 +207,9 @@ def test_an_objective_is_weighed_by_its_gradient_under_each_sign_of_the_advantag
 
 
 def test_a_run_folder_gives_its_last_steps_mismatch_and_an_older_one_its_single_tokens(cli):
-    run = rlzoo.train("grpo", out="run", steps=2, set=["rollout.prompts=4", "evaluation.every=0"])
+    run = rlzoo.train("grpo", suite=SUITE, out="run", steps=2, set=["rollout.prompts=4", "evaluation.every=0"])
     last, whole = run.metrics.iloc[-1], cli.json("inspect", "run")
     assert (whole["mismatch"], whole["responses"]) == (pytest.approx(last.mismatch, rel=1e-4), 32)
     Path("run/batch.safetensors").unlink()
     older = cli.json("inspect", "run")
     assert (older["faults"], older["mismatch"]) == (["sample"], pytest.approx(last.mismatch, rel=0.01))
-
-
-def test_the_nearest_rung_is_by_ratio_for_a_token_and_for_a_response():
-    levels = {"mild": {"token": 0.1, "response": 0.4}, "harsh": {"token": 0.9, "response": 3.6}}
-    rows = [("a", 1, True), ("b", 2, False), ("a control", None, True)]
-    listed = [dict(zip(("algorithm", "rank", "holds"), row, strict=True)) for row in rows]
-    board = {"axes": {"precision": {"mismatch": levels}}, "tracks": {"mild": listed[:1], "harsh": listed}}
-    # 0.29 is just under the rungs' geometric mean, and 0.29 x sqrt(100) is over that of their responses.
-    found = nearest_rung(0.29, 100, board=board)
-    assert (found["token"].rung, found["response"].rung) == ("mild", "harsh")
-    assert (found["response"].held, found["response"].failed) == (("a",), ("b",))
-    assert nearest_rung(0.31, 1, board=board)["token"].rung == "harsh"
-
-
-def test_a_dump_is_set_beside_the_published_rungs(cli):
-    near = cli.json("inspect", saved(sampled(noise=1.5)))["nearest_rung"]["token"]
-    assert near["rung"] == "precision-levels5"
-    assert "grpo" in (*near["held"], *near["failed"])

@@ -9,13 +9,13 @@ import sys
 import time
 
 import pytest
-from support import SMALL
+from support import ON_SMALL, SMALL, SUITE
 
 from rlzoo.cli.main import main
 from rlzoo.files.writing import exclusive
 
 CHANGES = (*SMALL, "evaluation.every=7", "engine.checkpoint_seconds=0")
-TRAIN = ("train", "dapo+noise", "--suite", "laptop", "--track", "stale", "--steps", "40", "--set", *CHANGES)
+TRAIN = ("train", "dapo+noise", "--suite", SUITE, "--track", "stale", "--steps", "40", "--set", *CHANGES)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_two_commands_cannot_share_a_folder(cli, tmp_path):
 
 def test_a_changed_run_is_never_resumed_or_overwritten(cli, tmp_path):
     cli("new", "mine")
-    command = ("train", "mine.py", "--out", "run", "--steps", 1, "--set", *SMALL)
+    command = ("train", "mine.py", "--out", "run", "--steps", 1, *ON_SMALL)
     cli(*command)
     before = outcome(tmp_path / "run")
     assert "seed: 0 -> 1" in cli.refusal(*command, "--seed", 1)
@@ -106,7 +106,7 @@ def test_a_changed_run_is_never_resumed_or_overwritten(cli, tmp_path):
 
 
 def test_a_resumed_run_takes_the_settings_that_are_outside_its_identity(cli, tmp_path):
-    command = ("train", "grpo", "--out", "run", "--steps", 1, "--set", *SMALL)
+    command = ("train", "grpo", "--out", "run", "--steps", 1, *ON_SMALL)
     cli(*command)
     record = tmp_path / "run/run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"status": "interrupted"}))

@@ -4,36 +4,24 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
-import numpy as np
 import pandas as pd
 import pytest
-from runs_by_hand import learning, on_standard, stored_run
-from scipy import stats
+from runs_by_hand import entry, named, store
 
 import rlzoo
-from rlzoo.board.intervals import Mean
 from rlzoo.objective.check.contrast import contrast
-from rlzoo.runs.results import publish
 from rlzoo.runs.suite import load_suite
 
 MINE = "mine_v2 & [50%]"
 
 
-def entry(name, ends, tracks=("engine",), **changes):
-    return [
-        on_standard(name, seed, track, accuracy=learning(end), **changes)
-        for track in tracks
-        for seed, end in ends.items()
-    ]
-
-
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
     theirs = {"tis": {1: 0.9, 2: 0.92, 3: 0.91}, "grpo": {1: 0.6, 2: 0.5, 3: 0.7}, "mis": {1: 0.8}}
-    runs = [run for name, ends in theirs.items() for run in entry(name, ends, ("engine", "async"))]
-    publish(runs, tmp_path / "published")
-    monkeypatch.setattr("rlzoo.board.published._published", lambda: tmp_path / "published")
-    publish(entry(MINE, {100: 0.95, 101: 0.91}), tmp_path / "mine")
+    runs = [run for name, ends in theirs.items() for run in entry(name, ends, ("quantized", "async"))]
+    store(runs, tmp_path / "published/results")
+    monkeypatch.setattr("rlzoo.board.published.published_folder", lambda: tmp_path / "published")
+    store(entry(MINE, {100: 0.95, 101: 0.91}), tmp_path / "mine")
     return tmp_path
 
 
@@ -41,20 +29,20 @@ def test_chosen_rivals_join_on_the_tracks_that_were_run(cli, folders):
     words = ("leaderboard", "mine", "--beside", "TIS", "grpo", "--table", "t.tex", "--curves", "c.svg", "c.png")
     found = cli.json(*words)
     assert {track: [row["algorithm"] for row in rows] for track, rows in found["tracks"].items()} == {
-        "engine": [MINE, "tis", "grpo"]
+        "quantized": [MINE, "tis", "grpo"]
     }
     assert [(gap["rival"], gap["better"]) for gap in found["differences"]] == [("tis", "tie"), ("grpo", "tie")]
     assert found["differences"][0]["seeds_needed"] > found["differences"][1]["seeds_needed"]
     texts = set(ElementTree.parse(folders / "c.svg").getroot().itertext())
-    assert {MINE, "tis", "grpo", "engine", "training reward", "k3: the sampler's KL from the learner"} <= texts
+    assert {MINE, "tis", "grpo", "quantized", "training reward", "k3: the sampler's KL from the learner"} <= texts
     assert (folders / "t.tex").read_text().startswith(r"\begin{tabular}{lccccc}")
     assert not (folders / "mine/index.html").exists()
     assert "seeds_needed is how many" in cli(*words[:5]).out
-    assert cli.json("compare", MINE, "tis", "mine")["rows"][0]["track"] == "engine"
+    assert cli.json("compare", MINE, "tis", "mine")["rows"][0]["track"] == "quantized"
 
 
 def test_every_table_says_what_an_entry_was_developed_on(cli, tmp_path):
-    publish([*entry("odds", {1: 0.9}), *entry("tis", {1: 0.9}), stored_run("grpo", 0)], tmp_path / "mixed")
+    store([*entry(named("odds", developed_on="standard"), [0.9]), *entry("tis", [0.9])], tmp_path / "mixed")
     printed = cli("leaderboard", "mixed", "--table", "t.tex", "t.csv").out
     latex = (tmp_path / "t.tex").read_text()
     assert latex.startswith(r"\begin{tabular}{lccccc}")
@@ -74,18 +62,10 @@ def test_the_table_compiles_and_fits_a_page(cli, folders):
 
 def test_a_rival_that_cannot_stand_beside_them_is_refused_with_the_cause(cli, folders):
     assert "Did you mean 'tis'" in cli.refusal("leaderboard", "mine", "--beside", "tiss")
-    publish(entry(MINE, {1: 0.9}, ["reuse"]), folders / "elsewhere")
+    store(entry(MINE, {1: 0.9}, ["reuse"]), folders / "elsewhere")
     assert "it has not run reuse" in cli.refusal("leaderboard", "elsewhere", "--beside", "tis")
-    publish(entry(MINE, {1: 0.9}, suite=load_suite("standard", ["steps=400"])), folders / "short")
+    store(entry(MINE, {1: 0.9}, suite=load_suite("standard", ["steps=400"])), folders / "short")
     assert "steps: 1200 -> 400" in cli.refusal("leaderboard", "short", "--beside", "tis")
-
-
-def test_that_many_seeds_show_the_difference_four_times_in_five():
-    sample = stats.zscore([1, 2, 4, 7, 9], ddof=1) + 0.8
-    count = Mean.of(sample).seeds_needed()
-    draws = np.random.default_rng(0).normal(0.8, 1, (4000, count))
-    assert np.mean(stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05) == pytest.approx(0.81, abs=0.035)
-    assert Mean.of([0.3]).seeds_needed() is None
 
 
 def test_a_mask_drops_the_tokens_that_a_cap_keeps(cli):

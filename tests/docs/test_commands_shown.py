@@ -14,8 +14,8 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 SMALLER = ["rollout.prompts=2", "evaluation.problems=4", "evaluation.probes=0", "seeds=1", "algorithms=grpo"]
 # What needs a large model, a cluster, a data set from the hub, hours, the checkout itself or a reader's own files.
 ONLY_PARSED = re.compile(
-    r"granite|Qwen|\$\w|gsm8k|aime|dapo-math|--ray-address|--suite (gpu|paper|ladder-\w+)(?!.*--dry-run)|--follow"
-    r"|--publish|--verify|--beside|rlzoo (study \S|reproduce|preflight)|bench banded "
+    r"granite|Qwen|\$\w|gsm8k|aime|dapo-math|--ray-address|--suite (gpu|paper|standard-gpu)(?!.*--dry-run)|--follow"
+    r"|--publish|--verify|--beside|rlzoo (reproduce|preflight)|bench banded "
     r"|train\.log|logs/|broken\.py|safetensors|\.pt\b"
 )
 DOWNLOADS = "HuggingFaceTB"
@@ -39,7 +39,7 @@ def parsed(name, *flags):
 
 def test_every_command_is_shown_somewhere_and_every_one_shown_parses():
     listed = [words_of(command) for page in PAGES for command in shown(page)]
-    assert {words[0] for words in listed} >= COMMANDS.keys() - {"warmstart"}
+    assert {words[0] for words in listed} >= COMMANDS.keys()
     for words in listed:
         parsed(*words)
 

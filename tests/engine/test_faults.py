@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import request, start_model, trainer
+from support import SUITE, request, start_model, trainer
 
 from rlzoo.engine.embedded.optimiser import FlatOptimiser
 from rlzoo.engine.embedded.sampler import EmbeddedSampler
@@ -107,11 +107,11 @@ def test_each_epoch_takes_every_response_once_in_a_new_order(monkeypatch):
 
 
 def test_a_track_overrides_the_optimiser():
-    suite = load_suite("laptop", ["tracks.exact.optimiser.updates=8", "tracks.exact.optimiser.kind=SGD"])
+    suite = load_suite(SUITE, ["tracks.exact.optimiser.updates=8", "tracks.exact.optimiser.kind=SGD"])
     own, other = (suite.run_settings(track, 0).optimiser for track in ("exact", "stale"))
     assert (own.updates, own.kind, own.learning_rate, other.updates) == (8, "sgd", 6.5e-4, 4)
     with pytest.raises(UserError, match=r"track exact.*Did you mean 'epochs'"):
-        load_suite("laptop", ["tracks.exact.optimiser.epoch=2"])
+        load_suite(SUITE, ["tracks.exact.optimiser.epoch=2"])
 
 
 @pytest.mark.parametrize("replay", ["off", "r2", "r3"])

@@ -9,9 +9,9 @@ from support import START, assert_near, experience, request, start_model
 
 import rlzoo
 from rlzoo.engine.batches import micro_batches
-from rlzoo.engine.embedded import compiler, logprobs
 from rlzoo.engine.embedded.learner import EmbeddedLearner
 from rlzoo.engine.embedded.sampler import EmbeddedSampler
+from rlzoo.engine.models import compiler, logprobs
 from rlzoo.engine.models.load_model import load_model, model_folder
 from rlzoo.engine.models.precision import round_to
 from rlzoo.engine.models.qwen3_files import Qwen3MoeConfig, random_weights

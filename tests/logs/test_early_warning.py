@@ -1,22 +1,14 @@
-"""The early warning, on series whose trouble is planted, and the study that scores it."""
-
-from dataclasses import replace
+"""The early warning, on series whose trouble is planted."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from rlzoo.scoring import advice
-from rlzoo.studies import foretelling
-from rlzoo.studies.study import Setting
-from runs_by_hand import on_ladder, on_standard
 
 import rlzoo
 from rlzoo.diagnosis.verdict import diagnose
 from rlzoo.runs.early_warning import Detector, replay
 from rlzoo.runs.history import History
 from rlzoo.runs.progress import RunDisplay
-from rlzoo.runs.results import find_runs, publish
-from rlzoo.runs.suite import load_suite
 
 STEPS = np.arange(1, 401)
 
@@ -158,90 +150,7 @@ def test_a_small_rise_dates_a_later_warning_only_if_it_is_in_mismatch(sign, firs
     assert run["onset_step"] == pytest.approx(onset, abs=3)
 
 
-def test_the_warning_needs_no_published_study(monkeypatch):
-    def missing():
-        raise FileNotFoundError
-
-    advice.published_figures.cache_clear()
-    monkeypatch.setattr(advice, "published_folder", missing)
-    assert len(alarms(lines(k3_kl=0.002 * times(10)))) == 1
-
-
 def test_a_collapse_has_its_warning_only_if_that_came_first():
     early, late = (diagnosed(reward=0.7 * times(0.01, 300), mismatch=0.01 * times(4, after)) for after in (250, 300))
     assert 250 < early["warning"]["step"] <= 260
     assert (early["collapse_step"], late["collapse_step"], late["warning"]) == (301, 301, None)
-
-
-SUITE = load_suite("standard")
-
-
-def planted(name, track, *stories):
-    """A run for each story: the step after which mismatch is fourfold, if any, and the reward after step 600."""
-    (template, *_), runs = on_ladder(name, 0.9, tracks=["lag-16"]), []
-    for seed, (surge, end) in enumerate(stories, 1):
-        metrics = [
-            {"step": step, "mismatch": 0.2 if surge and step > surge else 0.05, "entropy": 1.0, "length": 60.0}
-            | dict.fromkeys(("reward", "accuracy"), 0.9 if step <= 600 else end)
-            for step in (1, *range(10, 1201, 10))
-        ]
-        metrics[0]["start_accuracy"] = 0.41
-        changed = {"suite": SUITE.record(), "track": track, "settings": SUITE.run_settings(track, seed)}
-        runs.append(replace(template, record=template.record.model_copy(update=changed), metrics=metrics))
-    return runs
-
-
-def finding(monkeypatch, tmp_path, *entries):
-    monkeypatch.setattr("rlzoo.board.table.find_runs", lambda _: [run for runs in entries for run in runs])
-    return foretelling.STUDIES[0].finding(Setting(tmp_path, tmp_path, "standard"), [])
-
-
-def test_the_study_counts_by_hand(monkeypatch, tmp_path):
-    found = finding(
-        monkeypatch,
-        tmp_path,
-        planted("grpo", "engine", (100, 0.0), (100, 0.9)),
-        # Caught 100 steps ahead and 20 ahead; warned only with the collapse, and not at all.
-        planted("grpo", "quantized", (500, 0.0), (580, 0.0), (600, 0.0), (None, 0.0)),
-        # Three that hold, one of them warned; and a warned one that neither holds nor collapses.
-        planted("tis", "engine", (300, 0.9), (None, 0.9), (None, 0.9), (300, 0.65)),
-    )
-    assert found.tables[0].rows == [
-        ["all", "2 of 4 (50%)", "1 of 3 (33%)", "2 of 4 (50%)", "60"],
-        ["engine", "0 of 0", "1 of 3 (33%)", "2 of 2 (100%)", "n/a"],
-        ["quantized", "2 of 4 (50%)", "0 of 0", "0 of 2 (0%)", "60"],
-    ]
-    assert (found.runs, found.met, found.tables[1].rows) == (8, False, [["mismatch rose", "2 of 4 (50%)"]])
-
-
-@pytest.mark.parametrize(("missed", "false", "met"), [(1, 1, True), (2, 1, False), (1, 2, False)])
-def test_the_target_needs_both_shares(missed, false, met, monkeypatch, tmp_path):
-    falling = [(None if index < missed else 500, 0.0) for index in range(5)]
-    holding = [(500 if index < false else None, 0.9) for index in range(10)]
-    assert finding(monkeypatch, tmp_path, planted("tis", "engine", *falling, *holding)).met is met
-
-
-def test_a_board_without_a_collapse_cannot_score_it(monkeypatch, tmp_path):
-    with pytest.raises(rlzoo.UserError, match="has 0 and 1 of them"):
-        finding(monkeypatch, tmp_path, planted("tis", "engine", (None, 0.9)))
-
-
-def test_runs_that_keep_each_step_are_scored_as_the_warning_runs_live(monkeypatch, tmp_path):
-    def falling(surge):
-        return on_standard(
-            "a",
-            surge,
-            k3_kl=lambda t: np.where(np.arange(1, len(t) + 1) > surge, 0.016, 0.002),
-            accuracy=lambda t: np.where(np.arange(1, len(t) + 1) > 608, 0.0, 0.9),
-        )
-
-    # Both fall at step 609. Six of the last ten steps must be high, so they are warned at 607 and, too late, at 609.
-    publish([falling(601), falling(603)], tmp_path, each_step=True)
-    runs = find_runs(tmp_path)
-    board = planted("tis", "engine", (None, 0.0), (None, 0.9))
-    monkeypatch.setattr("rlzoo.board.table.find_runs", lambda _: board)
-    found = foretelling.STUDIES[0].finding(Setting(tmp_path, tmp_path, "standard"), runs)
-    assert found.tables[2].rows == [
-        ["each step", "1 of 2 (50%)", "0 of 0", "0 of 1 (0%)", "2"],
-        ["means of 20 updates", "1 of 2 (50%)", "0 of 0", "0 of 1 (0%)", "10"],
-    ]

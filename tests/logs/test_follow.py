@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import SMALL
+from support import ON_SMALL
 
 from rlzoo.diagnosis.logs import follow
 
@@ -111,7 +111,7 @@ def test_a_json_file_is_read_again_when_it_is_rewritten(watch):
 
 
 def test_our_own_run_is_followed_until_it_is_over(watch, cli):
-    cli("train", "--out", "made", "--steps", 3, "--set", *SMALL)
+    cli("train", "--out", "made", "--steps", 3, *ON_SMALL)
     record, metrics = Path("made/run.json").read_text(), Path("made/metrics.jsonl").read_text()
     Path("run").mkdir()
     acts = [

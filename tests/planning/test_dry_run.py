@@ -72,7 +72,7 @@ def test_separate_gpus(cli):
         ("gpu", "tracks.native.activations=int8", "no int8 activations"),
         ("gpu", "vllm.options.dtype=half", "cannot set dtype"),
         ("paper", "cluster.offload=false", "of its 80"),
-        ("laptop", "vllm.tensor_parallel=2", "no effect"),
+        ("quick", "vllm.tensor_parallel=2", "no effect"),
     ],
 )
 def test_what_cannot_work_is_refused(cli, suite, changes, cause):
@@ -119,18 +119,10 @@ def test_the_standard_conditions_are_planned_for_real_engines(cli):
     assert "cannot add their rounding error" in cli.refusal(*words)
 
 
-@pytest.mark.parametrize(("name", "gpus"), [("ladder-gpu", 1), ("ladder-paper", 32)])
-def test_the_ladder_at_scale_has_the_ladders_axes_and_fits(cli, name, gpus):
-    suite, ladder = load_suite(name), load_suite("ladder")
-    assert {axis: len(rungs) for axis, rungs in suite.axes.items()} == dict.fromkeys(ladder.axes, 3)
-    assert (suite.name, suite.task.test, suite.scoring.combine) == (name, "aime24", "gain")
-    for rung in ladder.axes["lag"]:
-        track = suite.tracks[rung]
-        assert track.lag + (track.sync_every - 1) / 2 == pytest.approx(ladder.tracks[rung].lag, abs=0.5)
-    result = cli.json("bench", "--suite", name, "--dry-run")
-    assert result["fits"]
-    assert len(result["tracks"]["native"]) == gpus
-    assert "GPU-hours" in cli("bench", "--suite", name, "--dry-run").out
+@pytest.mark.parametrize(("name", "gpus"), [("gpu", 1), ("paper", 32), ("ladder-gpu", 1), ("ladder-paper", 32)])
+def test_a_suite_for_gpus_fits_them(cli, name, gpus):
+    result = cli.json("bench", "--suite", name, "--dry-run", "--tracks", "native")
+    assert (result["fits"], len(result["tracks"]["native"])) == (True, gpus)
 
 
 def test_the_cost_of_one_step_by_hand(cli):

@@ -1,8 +1,7 @@
 """What a cluster's runs do about a lost worker, with the embedded engine standing in for the workers."""
 
 import pytest
-from rlzoo.bench.run import train
-from support import SMALL
+from support import SMALL, SUITE
 
 import rlzoo
 from rlzoo.engine.loop import Trainer
@@ -10,6 +9,7 @@ from rlzoo.errors import RunError, WorkerError
 from rlzoo.runs.job import Job
 from rlzoo.runs.runner import Failure, _doomed, grid_of_jobs
 from rlzoo.runs.suite import load_suite
+from rlzoo.runs.training import train
 
 
 def failing(folder, monkeypatch, calls, error=WorkerError, seconds=0):
@@ -23,7 +23,7 @@ def failing(folder, monkeypatch, calls, error=WorkerError, seconds=0):
         return step(trainer)
 
     monkeypatch.setattr(Trainer, "step", fallible)
-    suite = load_suite("laptop", [*SMALL, "steps=4", "cluster.restarts=1", f"engine.checkpoint_seconds={seconds}"])
+    suite = load_suite(SUITE, [*SMALL, "steps=4", "cluster.restarts=1", f"engine.checkpoint_seconds={seconds}"])
     try:
         return train(Job(rlzoo.algorithm("grpo"), suite, "quantized", 0, folder)).record.status, made
     except RunError:

@@ -2,22 +2,22 @@
 
 import json
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
-from support import SMALL
+from support import ON_SMALL
 
 from rlzoo.cluster import node
 from rlzoo.cluster.checksums import SyncFault
-from rlzoo.cluster.preflight import checks as preflight
 from rlzoo.cluster.preflight.findings import CHECKS, Needs, judge
 from rlzoo.cluster.preflight.rehearsal import run_hours
 from rlzoo.engine.embedded.learner import EmbeddedLearner
 from rlzoo.engine.embedded.sampler import EmbeddedSampler
 from rlzoo.runs.suite import load_suite
 
-WORDS = ("preflight", "--out", "out", "--set", *SMALL)
+WORDS = ("preflight", "--out", "out", *ON_SMALL)
 A100 = node.Card("A100", 85, (8, 0))
 SOUND = node.Facts("gpu-7", {"torch": "2.14.0"}, "580.65", None, (A100,) * 8, 1000, 9000, ())
 NEEDS = Needs({"torch": "2.14.0"}, 74, False, 800, 4000, [250, 250])
@@ -70,7 +70,11 @@ FAULTS = {
     "out of memory": ((EmbeddedLearner, "update"), raising(torch.OutOfMemoryError("full")), ("update", "micro_batch")),
     "no gradient": ((EmbeddedLearner, "update"), altered(lambda _: {"grad_norm": 0.0}), ("update", "norm is 0")),
     "unread checkpoint": ((EmbeddedLearner, "load_state_dict"), lambda _: lambda *_: None, ("checkpoint", "back left")),
-    "bad sync": ((preflight, "open_backend"), raising(SyncFault("experts differ")), ("weight sync", "experts differ")),
+    "bad sync": (
+        (import_module("rlzoo.api.preflight"), "open_backend"),
+        raising(SyncFault("experts differ")),
+        ("weight sync", "experts differ"),
+    ),
     "idle sync": (
         (EmbeddedSampler, "sync"),
         lambda sync: lambda self, weights, step: None if step else sync(self, weights, step),

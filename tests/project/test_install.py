@@ -11,7 +11,7 @@ import tomllib
 from importlib.metadata import packages_distributions
 
 import pytest
-from support import ROOT, SMALL
+from support import ON_SMALL, ROOT
 
 PIP = (sys.executable, "-m", "pip", "--quiet")
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
@@ -46,7 +46,7 @@ def test_bench_runs_from_an_installed_copy(tmp_path, way):
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     places = "import rlzoo.algorithms as a, rlzoo.start as b, rlzoo.suites as c; print(a, b, c)"
     assert run(sys.executable, "-c", places, **away).count(str(site)) == 3
-    words = ("bench", "gspo+tis", "--seeds", 1, "--steps", 3, "--json", "--set", *SMALL)
+    words = ("bench", "gspo+tis", "--seeds", 1, "--steps", 3, "--json", *ON_SMALL)
     assert json.loads(run(site / "bin/rlzoo", *words, **away))["tracks"]["quantized"][0]["seeds"] == 1
 
 

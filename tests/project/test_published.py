@@ -1,31 +1,38 @@
 """The docs and the leaderboard say what the code and the results give."""
 
-import json
 import math
 import re
 import sys
+from dataclasses import replace
+from importlib import import_module
 
 import pytest
 import torch
-from rlzoo.studies import catalogue
 from support import ROOT
 
 import rlzoo
+from experiments.study import Setting
 from rlzoo.board.findings import read_findings
 from rlzoo.board.zoo import zoo_page
 from rlzoo.cli.settings_page import settings_page
 from rlzoo.objective.sources import installed
 from rlzoo.runs.job import describe
-from rlzoo.runs.results import compact, find_runs, to_four_digits
+from rlzoo.runs.results import find_runs
 from rlzoo.runs.runner import grid_of_jobs
 from rlzoo.runs.suite import load_suite
+from rlzoo.runs.verification import first_difference
 from rlzoo.settings import differences
 
-BOARD, STUDIES = ROOT / "leaderboard", ROOT / "benchmark/studies"
+BOARD, STUDIES = ROOT / "leaderboard", ROOT / "experiments/runs"
 PAGES = [
     *ROOT.glob("*.md"),
-    *(page for folder in ("docs", "benchmark", "leaderboard") for page in (ROOT / folder).rglob("*.md")),
+    *(page for folder in ("docs", "benchmark", "experiments", "leaderboard") for page in (ROOT / folder).rglob("*.md")),
 ]
+
+
+@pytest.fixture(scope="module")
+def setting(tmp_path_factory):
+    return Setting(tmp_path_factory.mktemp("experiments"))
 
 
 def block(page, language):
@@ -61,13 +68,8 @@ def test_the_leaderboard_matches_its_results_and_the_algorithms(cli):
     assert cli.json("leaderboard", BOARD, "--check") == {"stale_pages": [], "changed_algorithms": []}
 
 
-def test_every_algorithm_is_entered_and_the_board_names_those_that_have_not_run():
-    entered = load_suite("standard").algorithms
-    assert set(installed()) <= set(entered)
-    rows = json.loads((BOARD / "leaderboard.json").read_text())["standard"]["overall"]
-    named = re.search(r"^Entries not run yet: (.*)\.$", (BOARD / "README.md").read_text(), re.MULTILINE)
-    waiting = named[1].replace("\\", "").split(", ") if named else ()
-    assert set(waiting) == set(entered) - {row["algorithm"] for row in rows}
+def test_every_algorithm_is_entered():
+    assert set(installed()) <= set(load_suite("standard").algorithms)
 
 
 def test_no_published_row_of_standard_leaves_out_a_seed_or_picks_its_own():
@@ -75,17 +77,18 @@ def test_no_published_row_of_standard_leaves_out_a_seed_or_picks_its_own():
     assert set(seeds) == {load_suite("standard").seeds}
 
 
-def test_a_published_run_of_standard_begins_to_the_last_bit_as_it_did(tmp_path):
+@pytest.mark.parametrize("track", ["routing", "async"])
+def test_a_published_run_begins_to_the_last_bit_as_it_did(track, tmp_path):
     """A change in any rounding would leave the board's runs unrepeatable."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512") or sys.platform != "linux":
         pytest.skip("runs repeat only on x86-64 Linux with AVX2")
-    rlzoo.run_benchmark("tis", suite="standard", tracks="engine", seeds=1, steps=30, out=tmp_path)
-    stored = next(
-        run for run in find_runs(BOARD / "results/standard/tis.results.json.gz") if run.record.track == "engine"
+    rlzoo.run_benchmark("tis", tracks=track, seeds=1, steps=11, out=tmp_path)
+    stored = rlzoo.published().table.by_track[track].by_algorithm["tis"][0].run
+    kept, (again,) = (
+        replace(stored, metrics=[line for line in stored.metrics if line["step"] <= 10]),
+        find_runs(tmp_path),
     )
-    again = [to_four_digits(line) for line in compact(find_runs(tmp_path)[0]).metrics]
-    del again[-1]["accuracy"]  # a run is also evaluated at its last step
-    assert again == [to_four_digits(line) for line in stored.metrics[:4]]
+    assert first_difference(kept, replace(again, metrics=again.metrics[:10])) is None
 
 
 def test_the_stored_runs_of_our_own_objective_say_where_it_was_developed(tmp_path):
@@ -97,11 +100,11 @@ def test_the_stored_runs_of_our_own_objective_say_where_it_was_developed(tmp_pat
 def test_the_published_results_are_small():
     files = [path for folder in (BOARD, STUDIES) for path in folder.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 25e6
-    assert sum(path.stat().st_size for path in files if path.parent.name == "standard") < 8e6
+    assert sum(path.stat().st_size for path in files if BOARD / "results" in path.parents) < 8e6
 
 
 def test_the_suites_are_as_they_were_when_the_results_ran():
-    for record in {run.record.command([0]): run.record for run in find_runs(BOARD)}.values():
+    for record in {run.record.command([0]): run.record for run in rlzoo.published().table.runs}.values():
         now = load_suite(record.suite.source, record.suite.changes).run_settings(record.track, record.settings.seed)
         assert differences(record.settings.model_dump(), now.model_dump()) == []
 
@@ -111,16 +114,12 @@ def test_the_published_verdicts_are_what_the_results_give(cli, tmp_path):
     assert (tmp_path / "claims/README.md").read_text() == (BOARD / "claims/README.md").read_text()
 
 
-def test_stored_claims_are_judged_on_a_track_that_has_their_runs(cli):
-    assert cli.json("reproduce", "distortion", "--stored", BOARD, "--out", "claims")["about"]["track"] == "quantized"
-
-
-@pytest.mark.parametrize("study", [each.name for each in read_findings(BOARD) if each.runs])
-def test_a_published_finding_is_what_the_stored_runs_give(study, cli):
-    kept = STUDIES / (catalogue.STUDIES[study].shares or study)
-    stored = ("--stored", kept) if kept.is_dir() else ()
-    published = next(each for each in read_findings(BOARD) if each.name == study).model_dump(mode="json")
-    assert_alike(cli.json("study", study, *stored), published)
+@pytest.mark.parametrize("name", [each.name for each in read_findings(BOARD) if each.runs])
+def test_a_published_finding_is_what_the_stored_runs_give(name, setting):
+    study = import_module(f"experiments.{name.replace('-', '_')}").STUDY
+    found = study.finding(setting, find_runs(study.kept) if study.kept.is_dir() else [])
+    published = next(each for each in read_findings(BOARD) if each.name == name)
+    assert_alike(found.model_dump(mode="json"), published.model_dump(mode="json"))
 
 
 def assert_alike(got, wanted):
@@ -140,10 +139,3 @@ def test_the_readmes_table_repeats_the_leaderboard():
     shown = re.findall(r"^\|.*", results, re.MULTILINE)
     assert len(shown) > 3
     assert set(shown) <= set((BOARD / "README.md").read_text().splitlines())
-
-
-def test_the_readme_quotes_the_early_warnings_record():
-    readme = " ".join((ROOT / "README.md").read_text().split())
-    quoted = re.search(r"foretold (\d+) of the board's (\d+) collapses and (\d+) of (\d+) in other runs", readme)
-    found = json.loads((BOARD / "studies/early-warning.json").read_text())["conclusion"]
-    assert re.findall(r"caught (\d+) of (\d+)", found) == [quoted.group(1, 2), quoted.group(3, 4)]

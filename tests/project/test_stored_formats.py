@@ -1,15 +1,19 @@
 """What an earlier rlzoo stored still opens whole. The samples are never made again."""
 
+import gzip
 import json
 import shutil
 
 import pytest
 import torch
+from runs_by_hand import store
 from safetensors.torch import load_file, save_file
 from support import ROOT, trainer
 
 from rlzoo.runs.folder import load_tensors
+from rlzoo.runs.results import find_runs
 from rlzoo.runs.stored import StoredRun, read_metrics
+from rlzoo.runs.suite import load_suite
 
 SUITE = ("--suite", "suite.toml")
 
@@ -26,9 +30,20 @@ def is_within(old, new):
     return old == pytest.approx(new, rel=0.02) if isinstance(old, float) else old == new
 
 
+def assert_whole(written, record):
+    """What has no place in today's record is kept under `retired`."""
+    now = record.model_dump(mode="json")
+    assert is_within(written, now | {"suite": now["suite"] | now["retired"]})
+
+
+def same_figures(old, new):
+    """Scores are worked out by today's rule. What was measured stays."""
+    return is_within({key: old[key] for key in ("algorithm", "seeds", "accuracy", "collapsed")}, new)
+
+
 def test_a_run_folder_keeps_every_field(stored):
     run = StoredRun.read(stored / "finished")
-    assert is_within(json.loads((stored / "finished/run.json").read_text()), run.record.model_dump(mode="json"))
+    assert_whole(json.loads((stored / "finished/run.json").read_text()), run.record)
     assert (run.is_complete, len(run.metrics), [each["step"] for each in run.tokens]) == (True, 4, [1, 4])
 
 
@@ -36,7 +51,7 @@ def test_a_run_folder_keeps_every_field(stored):
 def test_runs_and_results_give_the_row_that_they_gave(cli, stored, source):
     (old,) = json.loads((stored / "leaderboard.json").read_text())["tracks"]["stale"]
     (new,) = cli.json("leaderboard", source, "--out", "again")["tracks"]["stale"]
-    assert is_within(old, new)
+    assert same_figures(old, new)
 
 
 def test_a_checkpoint_loads_whole(stored):
@@ -77,15 +92,15 @@ def second(cli, tmp_path):
 @pytest.mark.parametrize(("name", "steps"), [("finished", 4), ("interrupted", 2), ("fork", 4)])
 def test_a_folder_of_format_2_keeps_every_field(second, name, steps):
     run, written = StoredRun.read(second / name), json.loads((second / name / "run.json").read_text())
-    assert is_within(written, run.record.model_dump(mode="json"))
+    assert_whole(written, run.record)
     assert (written["format"], run.steps_made, run.is_complete) == (2, steps, name != "interrupted")
 
 
 @pytest.mark.parametrize("source", ["finished", "grpo.results.json.gz"])
-def test_format_2_gives_the_scores_that_it_gave(cli, second, source):
+def test_format_2_gives_the_row_that_it_gave(cli, second, source):
     (old,) = json.loads((second / "leaderboard.json").read_text())["tracks"]["stale"]
     (new,) = cli.json("leaderboard", source, "--out", "again")["tracks"]["stale"]
-    assert is_within({key: old[key] for key in ("algorithm", "rank", "seeds", "score", "growth", "accuracy")}, new)
+    assert same_figures(old, new)
 
 
 @pytest.mark.parametrize(
@@ -99,3 +114,46 @@ def test_a_run_of_format_2_goes_on_and_is_ranked(cli, second, name, words):
     assert read_metrics(second / name)[: len(before)] == before
     (row,) = cli.json("leaderboard", name, "--out", "again")["tracks"]["stale"]
     assert (row["algorithm"], row["seeds"]) == (words[0], 1)
+
+
+@pytest.fixture
+def third(cli, tmp_path):
+    shutil.copytree(ROOT / "tests/stored/cc4a0c6", tmp_path, dirs_exist_ok=True)
+    return tmp_path
+
+
+DEFAULT = ("model.trainable=*norm*", "rollout.prompts=4", "evaluation.problems=8", "evaluation.probes=4")
+MADE_BY = {
+    "default": ("grpo", "--set", *DEFAULT),
+    "fork": ("tis", "--from", "default@2"),
+    "extended": ("grpo", "--suite", "mine.toml", "--track", "every-4", "--seed", 1),
+    "fork-of-extended": ("tis", "--from", "extended"),
+}
+
+
+@pytest.mark.parametrize("name", MADE_BY)
+def test_a_run_of_cc4a0c6_opens_whole_and_goes_on_under_the_command_that_made_it(cli, third, name):
+    """Neither the default suite nor the one that `extended` extends is what it was."""
+    before = StoredRun.read(third / name)
+    assert_whole(json.loads((third / name / "run.json").read_text()), before.record)
+    steps = before.steps_made + 2
+    assert cli.json("train", *MADE_BY[name], "--steps", steps, "--out", name)["steps"] == steps
+    after = StoredRun.read(third / name)
+    assert after.metrics[: steps - 2] == before.metrics
+    assert after.record.settings.model_dump() == before.record.settings.model_dump() | {"steps": steps}
+    assert cli.json("leaderboard", name, "--out", "again")["overall"][0]["algorithm"] == MADE_BY[name][0]
+
+
+def test_a_suite_that_extends_the_ladder_keeps_its_runs_and_its_axes_become_conditions(third):
+    suite = load_suite("mine.toml")
+    assert suite.run_settings("every-4", 1) == StoredRun.read(third / "extended").record.settings
+    assert (list(suite.tracks), suite.conditions) == (["every-4", "every-16", "exact"], ["every-4", "every-16"])
+
+
+@pytest.mark.parametrize("name", ["grpo.results.json.gz", "standard/tis.results.json.gz"])
+def test_a_results_file_of_cc4a0c6_opens_whole_and_is_written_again_without_loss(third, name):
+    path = third / "results" / name
+    (written,), (run,) = json.loads(gzip.decompress(path.read_bytes()))["runs"], find_runs(path)
+    (again,) = find_runs(store([run], third / "again")[0])
+    assert_whole(written["record"] | {"format": again.record.format}, again.record)
+    assert {key: [line.get(key) for line in again.metrics] for key in written["series"]} == written["series"]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, SMALL
+from support import ON_SMALL, ROOT
 
 from rlzoo.runs.stored import read_metrics, read_record
 
@@ -20,7 +20,7 @@ class Cautious(rlzoo.RatioObjective):
         return {"scale": 1.0, "seen": []}
 
     def next_state(self, state, metrics):
-        seen = (*state["seen"], metrics.get("accuracy"))
+        seen = (*state["seen"], metrics["reward"] if metrics["step"] % 3 == 0 else None)
         return {"scale": state["scale"] * (0.5 if metrics["mismatch"] > 0.1 else 1), "seen": seen}
 
     def rate_scale(self, batch):
@@ -29,7 +29,7 @@ class Cautious(rlzoo.RatioObjective):
     def surrogate(self, batch):
         return self.ratio(batch) * batch.advantage + 0.01 * batch.step * batch.entropy
 """
-SETTINGS = ("--set", *SMALL, "evaluation.every=3", "tracks.quantized.lag=1", "tracks.quantized.sync_every=2")
+SETTINGS = (*ON_SMALL, "evaluation.every=3", "tracks.quantized.lag=1", "tracks.quantized.sync_every=2")
 FILES = ("metrics.jsonl", "samples.jsonl", "model/model.safetensors")
 
 
@@ -133,14 +133,14 @@ def test_samples_show_responses_with_the_rewards_that_their_text_earns(train, tm
 
 
 def test_equal_rewards_are_pointed_out_while_the_run_goes(cli, tmp_path):
-    told = cli("train", "--out", "flat", "--steps", 2, "--set", *SMALL, "rollout.max_tokens=2").err
+    told = cli("train", "--out", "flat", "--steps", 2, *ON_SMALL, "rollout.max_tokens=2").err
     assert told.count("Every group's rewards are equal") == 1
-    assert "rewards are equal" not in cli("train", "--out", "sound", "--steps", 2, "--set", *SMALL).err
+    assert "rewards are equal" not in cli("train", "--out", "sound", "--steps", 2, *ON_SMALL).err
 
 
 def test_a_run_stops_once_it_is_past_saving(cli, tmp_path):
     harsh = ("optimiser.learning_rate=0.05", "evaluation.every=2", "evaluation.stop_on_collapse=true")
-    result = cli.json("train", "--out", "run", "--steps", 60, "--set", *SMALL, "evaluation.problems=64", *harsh)
+    result = cli.json("train", "--out", "run", "--steps", 60, *ON_SMALL, "evaluation.problems=64", *harsh)
     assert (result["status"], result["last"]["stopped"], result["steps"] < 30) == ("collapsed", 1, True)
     assert cli.json("leaderboard", "run")["tracks"]["quantized"][0]["collapsed"] == 1
 
@@ -149,7 +149,7 @@ def test_identity_covers_the_modules_that_a_file_imports(cli, tmp_path):
     (tmp_path / "my_base.py").write_text("from my_numbers import WIDTH\n" + CAUTIOUS)
     (tmp_path / "my_numbers.py").write_text("WIDTH = 1\n")
     (tmp_path / "mine.py").write_text("import my_base\n\nclass Mine(my_base.Cautious):\n    pass\n")
-    command = ("train", "mine.py", "--out", "run", "--steps", 1, "--set", *SMALL)
+    command = ("train", "mine.py", "--out", "run", "--steps", 1, *ON_SMALL)
     cli(*command)
     assert sorted(read_record(tmp_path / "run").algorithm.helpers) == ["my_base.py", "my_numbers.py"]
     (tmp_path / "my_numbers.py").write_text("WIDTH = 22\n")
@@ -161,7 +161,7 @@ def test_an_entry_that_keeps_state_on_itself_is_never_ranked(cli, tmp_path):
         "import rlzoo\n\nCALLS = []\n\nclass Leaky(rlzoo.RatioObjective):\n    def surrogate(self, batch):\n"
         "        CALLS.append(1)\n        return self.ratio(batch) * batch.advantage * (1 + len(CALLS) % 2)\n"
     )
-    assert "fails `rlzoo check`" in cli("train", "leaky.py", "--out", "run", "--steps", 2, "--set", *SMALL).err
+    assert "fails `rlzoo check`" in cli("train", "leaky.py", "--out", "run", "--steps", 2, *ON_SMALL).err
     (row,) = cli.json("leaderboard", "run")["tracks"]["quantized"]
     assert (row["rank"], row["unranked_because"][:11]) == (None, "fails check")
 
@@ -180,7 +180,7 @@ def test_a_broken_file_is_named_and_the_other_runs_finish(cli, tmp_path, monkeyp
     for name, (top, body, _) in BROKEN.items():
         code = f"import sys, time, rlzoo\n{top}\nclass A(rlzoo.Objective):\n    def surrogate(self, batch):\n"
         (tmp_path / f"{name}.py").write_text(f"{code}        {body}\n")
-    small = ("--steps", 2, "--set", *SMALL)
+    small = ("--steps", 2, *ON_SMALL)
     told = cli.refusal("bench", *(f"{name}.py" for name in BROKEN), "grpo", "--seeds", 1, 2, "--out", "out", *small)
     for name, (_, _, cause) in BROKEN.items():
         assert any(f"{name}.py:" in line and cause in line for line in told.splitlines())
@@ -192,5 +192,5 @@ def test_a_format_1_run_of_dppo_keeps_its_cap_of_20(cli, tmp_path):
     shutil.copytree(ROOT / "tests/stored/format-1", tmp_path, dirs_exist_ok=True)
     assert cli.json("train", "dppo-tv", "--suite", "suite.toml", "--out", "interrupted-dppo")["steps"] == 4
     record = read_record(tmp_path / "interrupted-dppo")
-    assert (record.algorithm.settings["cap"], record.format) == (20, 2)
+    assert (record.algorithm.settings["cap"], record.format) == (20, 3)
     assert "dppo-tv:cap=20" in record.command([0])

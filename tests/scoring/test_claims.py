@@ -1,94 +1,50 @@
 import numpy as np
 import pytest
-from rlzoo.studies.catalogue import STUDIES
-from rlzoo.studies.study import Setting
-from runs_by_hand import STANDARD, TIME, five, on_standard, spike
+from runs_by_hand import doubling, made_up, spike, steady
 
 from rlzoo.board.claims import rounding
 from rlzoo.board.claims.effects import CLAIMS, judge
-from rlzoo.board.claims.report import judge_board
-from rlzoo.board.table import build_boards
+from rlzoo.board.table import tabulate
+
+PER_DOUBLING = 1000 / 2400
 
 
-def growing(rate):
-    return {"mismatch": 0.5 * np.exp(rate * 4 * np.arange(100) / 100)}
-
-
-def verdict(claim, *series, tuned=()):
-    names = CLAIMS[claim].algorithms
-    runs = {
-        name: {run.record.settings.seed: run.history() for run in five(name, **each)}
-        for name, each in zip(names, series, strict=True)
-    }
-    return judge(claim, runs, tuned)
+def verdict(claim, *series):
+    sides = zip(CLAIMS[claim].algorithms, series, strict=True)
+    return judge(claim, tabulate(made_up(name, seed, **each) for name, each in sides for seed in (1, 2)))
 
 
 @pytest.mark.parametrize(
-    ("claim", "rates", "wanted", "effect"),
+    ("claim", "doublings", "wanted", "effect"),
     [
-        ("tis", (0.1, 0.02), "reproduced", 0.08),
-        ("tis", (0.02, 0.1), "contradicted", -0.08),
-        ("clipping", (0.3, 0.2, 0.1), "reproduced", 0.1),
-        ("gspo", (0.005,), "reproduced", 0.005),
-        ("gspo", (0.05,), "contradicted", 0.05),
-        ("distortion", (0, 0.02, 0.1, 0.2), "reproduced", 0.1),
-        ("distortion-down", (0, 0.1), "contradicted", -0.1),
-        ("noise", (0.1, 0.1), "reproduced", 0),
+        ("tis", (4, 1), "reproduced", 3),
+        ("tis", (1, 4), "contradicted", -3),
+        ("clipping", (3, 2, 1), "reproduced", 1),
+        ("gspo", (0.5,), "reproduced", 0.5),
+        ("gspo", (2,), "contradicted", 2),
+        ("distortion", (0, 0.2, 1, 2), "reproduced", 1),
+        ("distortion-down", (0, 1), "contradicted", -1),
+        ("noise", (1, 1), "reproduced", 0),
+        ("noise", (4, 1), "contradicted", 3),
     ],
 )
-def test_claims_about_growth(claim, rates, wanted, effect):
-    found = verdict(claim, *map(growing, rates))
-    assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect, abs=1e-9))
+def test_claims_about_growth(claim, doublings, wanted, effect):
+    found = verdict(claim, *({"k3_kl": doubling(each)} for each in doublings))
+    assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect * PER_DOUBLING, abs=1e-6))
 
 
-@pytest.mark.parametrize(
-    ("claim", "rises", "wanted", "effect"),
-    [
-        ("tis", (16, 2), "reproduced", 3),
-        ("gspo", (2**0.5,), "reproduced", 0.5),
-        ("gspo", (4,), "contradicted", 2),
-        ("noise", (16, 2), "contradicted", 3),
-    ],
-)
-def test_on_standard_growth_counts_the_doublings_of_k3(claim, rises, wanted, effect):
-    runs = [
-        on_standard(name, seed, k3_kl=spike(0.002, rise, 0.4, 0.6))
-        for name, rise in zip(CLAIMS[claim].algorithms, rises, strict=True)
-        for seed in (1, 2)
-    ]
-    (found,) = judge_board([claim], *build_boards(runs))
-    assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect, abs=1e-3))
-
-
-@pytest.mark.parametrize(("rise", "wanted"), [(2, "inconclusive"), (16, "contradicted")])
-def test_the_floor_under_a_collapsed_runs_growth_decides_no_claim(rise, wanted):
-    fall = {"accuracy": lambda t: np.where(t < 0.7, 0.9, 0.0), "k3_kl": spike(0.002, rise, 0.4, 0.6)}
-    runs = [on_standard("distortion:delta=0", seed, **fall) for seed in (1, 2)]
-    runs += [on_standard("gspo", seed, k3_kl=spike(0.002, 32, 0.4, 0.6)) for seed in (1, 2)]
-    (found,) = judge_board(["distortion-down"], *build_boards(runs))
-    assert (found.verdict, "floor" in found.measure) == (wanted, rise < 10)
-    assert found.effect.value == pytest.approx(np.log2(max(rise, 10) / 32), abs=1e-3)
-
-
-def test_on_standard_the_claims_run_engine_on_ten_seeds_that_the_board_has_not(tmp_path):
-    jobs = [job for batch in STUDIES["claims"].batches(Setting(tmp_path, tmp_path, "standard")) for job in batch.jobs]
-    assert {job.track for job in jobs} == {"engine"}
-    assert len({job.seed for job in jobs} - set(STANDARD.seeds)) == 10
-
-
-def test_noise_alone_is_inconclusive_and_tuning_is_declared():
-    assert verdict("tis", {}, {}).verdict == "inconclusive"
-    assert verdict("tis", growing(0.1), growing(0), tuned=["tis"]).verdict == "by construction"
-    assert verdict("tis", growing(0), growing(0.1), tuned=["tis"]).verdict == "contradicted"
+def test_seeds_that_disagree_are_inconclusive():
+    runs = [made_up("grpo", seed, k3_kl=doubling(seed)) for seed in (1, 2, 3)]
+    runs += [made_up("tis", seed, k3_kl=doubling(1.5)) for seed in (1, 2, 3)]
+    assert judge("tis", tabulate(runs)).verdict == "inconclusive"
 
 
 def test_claims_about_other_signals():
-    assert verdict("hacking-signal", {"J": -TIME}, {}).verdict == "contradicted"
-    assert verdict("low-probability", {"rho_bin_0_0.01": np.exp(-0.4 * TIME)}).effect.value == pytest.approx(
-        0.1, rel=0.02
-    )
-    early = {"mismatch": np.where(TIME < 0.3, 0.5, 5), "entropy": np.where(TIME < 0.7, 1, 9)}
-    assert verdict("early-warning", *[early] * 6).effect.value == pytest.approx(40, abs=3)
+    assert verdict("hacking-signal", {"J": np.negative}, {}).verdict == "contradicted"
+    falling = {"rho_bin_0_0.01": lambda time: np.exp(-2.4 * time)}
+    assert verdict("low-probability", falling).effect.value == pytest.approx(0.1, rel=0.02)
+    early = {"mismatch": spike(0.5, 10, 0.3, 1), "k3_kl": spike(0.002, 100, 0.3, 1), "entropy": spike(1, 9, 0.7, 1)}
+    assert verdict("early-warning", *[early | {"grad_norm": steady(1)}] * 6).effect.value == pytest.approx(480, abs=20)
 
 
 def test_table_2():

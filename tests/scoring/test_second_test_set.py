@@ -1,13 +1,13 @@
 import json
 from dataclasses import replace
 
-from support import SMALL, trainer
+import pytest
+from runs_by_hand import made_up, steady
+from support import SMALL, SUITE, trainer
 from tiny_models import tiny_model
 
-from rlzoo.board.scores import score_run
+from rlzoo.board.table import tabulate
 from rlzoo.engine.loop import Trainer
-from rlzoo.runs.history import History
-from rlzoo.runs.references import References
 from rlzoo.runs.suite import load_suite
 
 
@@ -21,7 +21,10 @@ def test_it_gets_a_column_and_is_kept_out_of_training(cli, tmp_path):
         write_problems(tmp_path / f"{name}.jsonl", numbers)
     files = ("--model", "model", "--data", "train.jsonl", "--test", "hard.jsonl")
     changes = ("task.second_test=easy.jsonl", "rollout.max_tokens=4", "engine.threads=1", *SMALL)
-    assert "2 training problems overlap" in cli("train", *files, "--steps", 1, "--out", "run", "--set", *changes).err
+    assert (
+        "2 training problems overlap"
+        in cli("train", *files, "--steps", 1, "--out", "run", "--suite", SUITE, "--set", *changes).err
+    )
     # A random model answers nothing, so figures that differ are put in, to see that each reaches its own column.
     line = json.loads((tmp_path / "run/metrics.jsonl").read_text())
     assert {"accuracy", "second_accuracy", "start_second_accuracy"} <= line.keys()
@@ -40,17 +43,16 @@ def test_each_set_is_measured_on_its_own_problems():
     assert metrics["start_second_accuracy"] < 0.15 < 0.25 < metrics["start_accuracy"]
 
 
-def test_a_rise_on_either_set_is_learning_but_only_the_first_is_scored():
-    def scores(second):
-        starts = {"start_accuracy": 0.0, "start_second_accuracy": 0.3}
-        lines = [{"step": step, "accuracy": 0.0, "second_accuracy": second, **starts} for step in range(1, 11)]
-        return score_run(History.from_metrics("", lines, 4, 0, 0.05))
-
-    assert [scores(level).learnt(References()) for level in (0.32, 0.4)] == [False, True]
-    assert scores(0.32).combined(References()) == scores(0.4).combined(References())
+def test_only_the_first_set_is_scored():
+    low, high = (tabulate([made_up("a", second_accuracy=steady(level))])[0].scores for level in (0.1, 0.9))
+    assert (low.score, low.second_accuracy, high.second_accuracy) == (
+        high.score,
+        pytest.approx(0.1),
+        pytest.approx(0.9),
+    )
 
 
 def test_a_stand_in_never_passes_for_aime24():
     assert load_suite("gpu").test_label("AIME24") == "AIME24"
     assert load_suite("gpu", ["task.test=gsm8k"]).test_label("GSM8K") == "GSM8K in place of AIME24"
-    assert load_suite("laptop").test_label("held-out wordy sums") == "held-out wordy sums"
+    assert load_suite(SUITE).test_label("held-out wordy sums") == "held-out wordy sums"

@@ -6,57 +6,24 @@ from dataclasses import replace
 from itertools import combinations
 
 import pytest
-from support import ROOT, SMALL
+from runs_by_hand import store
+from support import SMALL, SUITE
 
 import rlzoo
-from rlzoo.board.table import build_boards
-from rlzoo.runs.results import find_runs, publish, runs_of_suite
-from rlzoo.runs.verification import verify
+from rlzoo.runs.results import find_runs
+from rlzoo.runs.suite import CORE_ALGORITHMS
+from rlzoo.runs.verification import objections
+
+TINY = (*SMALL, "evaluation.every=10", "evaluation.probes=0", "rollout.group_size=4")
 
 
-def row_of(runs):
-    return build_boards(runs)[0].rows[0]
-
-
-@pytest.fixture(scope="module")
-def laptop_rows():
-    runs = runs_of_suite(ROOT / "leaderboard/results", "laptop")
-    return next(board for board in build_boards(runs) if board.title == "quantized").rows
-
-
-def test_no_two_different_algorithms_pass_for_each_other(laptop_rows):
-    verdicts = [verify("quantized", one, other).verdict for one, other in combinations(laptop_rows, 2)]
-    assert verdicts == ["differs"] * 325
-
-
-def test_nor_do_their_series_under_one_record(laptop_rows):
-    def under(record_of, series_of):
-        return row_of([replace(run, metrics=series_of.runs[seed].metrics) for seed, run in record_of.runs.items()])
-
-    rows = [
-        row for row in laptop_rows if row.label in ("grpo", "tis", "gspo", "gmpo", "icepop", "mis", "cispo", "sapo")
-    ]
-    assert [verify("quantized", under(one, other), one).verdict for one, other in combinations(rows, 2)] == [
-        "differs"
-    ] * 28
-
-
-def test_a_rerun_repeats_and_one_edited_figure_is_found(cli, tmp_path):
-    run = rlzoo.train("tis", out="run", steps=6, set=SMALL).stored
-    (true,) = publish([run], tmp_path / "true")
-    assert cli.json("leaderboard", true, "--verify", "--sample", 2)["verified"][0]["verdict"] == "identical"
-    edited = [*run.metrics[:-1], run.metrics[-1] | {"accuracy": run.metrics[-1]["accuracy"] + 0.01}]
-    elsewhere = run.record.model_copy(update={"hardware": {"device": "another"}})
-    publish([replace(run, record=elsewhere, metrics=edited)], tmp_path / "edited")
-    found = verify("quantized", row_of(find_runs(tmp_path / "edited")), row_of([run]))
-    assert (found.verdict, "step 6 differs" in found.reasons[0]) == ("differs", True)
-
-
-def test_a_sample_is_shown_beside_its_own_seeds(laptop_rows):
-    row = laptop_rows[0]
-    found = verify("quantized", row, row_of([row.runs[2]]))
-    assert (found.verdict, found.stored) == ("identical", found.rerun)
-    assert found.stored["accuracy"] != row.estimate("accuracy").value
+def test_no_published_entry_passes_for_another_even_under_its_record():
+    runs = [row.run for row in rlzoo.published().table.by_track["quantized"] if row.seed == 1]
+    pairs = list(combinations([run for run in runs if run.record.algorithm.name in CORE_ALGORITHMS], 2))
+    assert len(pairs) >= 15
+    for one, other in pairs:
+        assert list(objections(one, other))
+        assert "must repeat exactly" in next(objections(replace(one, metrics=other.metrics), one))
 
 
 def edited(path, edit, to):
@@ -72,13 +39,19 @@ def edited(path, edit, to):
 def submitted(tmp_path_factory):
     """A short run of `standard`, and its results file."""
     folder = tmp_path_factory.mktemp("submitted")
-    changes = (*SMALL, "evaluation.every=10", "evaluation.probes=0", "rollout.group_size=4")
-    rlzoo.run_benchmark("tis", suite="standard", tracks="engine", seeds=1, steps=30, set=changes, out=folder / "run")
-    return find_runs(folder / "run")[0], publish(find_runs(folder / "run"), folder / "results")[0]
+    rlzoo.run_benchmark("tis", tracks="routing", seeds=1, steps=30, set=TINY, out=folder / "run")
+    return find_runs(folder / "run")[0], store(find_runs(folder / "run"), folder / "results")[0]
 
 
-def test_a_run_of_standard_repeats_exactly(cli, submitted):
-    assert cli.json("leaderboard", submitted[1], "--verify")["verified"][0]["verdict"] == "identical"
+def test_every_entry_of_a_file_is_run_again_and_one_edited_figure_is_found(cli, submitted, tmp_path):
+    rlzoo.run_benchmark("grpo", tracks="routing", seeds=1, steps=30, set=TINY, out="run")
+    (other,) = store(find_runs(tmp_path / "run"), tmp_path / "results")
+    forged = edited(other, nudge("reward", -1, 1.01), tmp_path / "forged.gz")
+    runs = [run for path in (submitted[1], forged) for run in json.loads(gzip.decompress(path.read_bytes()))["runs"]]
+    (tmp_path / "both.results.json.gz").write_bytes(gzip.compress(json.dumps({"format": 3, "runs": runs}).encode()))
+    found = cli.json("leaderboard", "both.results.json.gz", "--verify", "--sample", 1, status=1)["verified"]
+    assert {each["algorithm"]: each["verdict"] for each in found} == {"grpo": "differs", "tis": "identical"}
+    assert "step 30 differs" in found[0]["reasons"][0]
 
 
 def nudge(key, index, factor):
@@ -99,41 +72,23 @@ def elsewhere(edit):
 
 FORGERIES = {
     **{f"{key} a little": nudge(key, -1, 1.002) for key in ("k3_kl", "entropy", "reward", "length")},
-    **{f"no {key}": lambda run, key=key: run["series"].pop(key) for key in ("k3_kl", "entropy", "mismatch")},
+    **{f"no {key}": lambda run, key=key: run["series"].pop(key) for key in ("k3_kl", "entropy", "accuracy")},
     "better accuracy": lambda run: run["series"]["accuracy"].__setitem__(-1, 0.99),
     "an extra evaluation": lambda run: run["series"]["accuracy"].__setitem__(0, 0.99),
     "stopped early": lambda run: run.update(
-        series={key: values[:-1] for key, values in run["series"].items()} | {"stopped": [None, None, 1]}
+        series={key: values[:-1] for key, values in run["series"].items()} | {"stopped": [None] * 28 + [1]}
     ),
     "other settings": lambda run: run["record"]["algorithm"]["settings"].update(is_high=3),
     "a control": lambda run: run["record"]["algorithm"].update(control=True),
-    "another origin": lambda run: run["record"]["algorithm"].update(developed_on="ladder"),
+    "another origin": lambda run: run["record"]["algorithm"].update(developed_on="standard"),
 }
 
 
 @pytest.mark.parametrize("forgery", FORGERIES)
 def test_no_forgery_of_standard_passes_whatever_machine_it_claims(forgery, submitted, tmp_path):
     forged = edited(submitted[1], elsewhere(FORGERIES[forgery]), tmp_path / "a.results.json.gz")
-    assert verify("engine", row_of(find_runs(forged)), row_of([submitted[0]])).verdict == "differs"
-
-
-@pytest.mark.parametrize("keeps_mismatch", [True, False])
-def test_a_ladder_run_cannot_buy_tolerance_with_its_spread_or_a_missing_series(keeps_mismatch, tmp_path):
-    def doctor(run):
-        series, seed = run["series"], run["record"]["settings"]["seed"]
-        for i in range(5, len(series["step"])):
-            series["accuracy"][i] = (
-                series["accuracy"][i] and 0.88 + 0.05 * (seed % 3) if keeps_mismatch else series["accuracy"][i]
-            )
-            series["mismatch"][i] = series["mismatch"][i] if keeps_mismatch else None
-
-    path = ROOT / "leaderboard/results/dapo.results.json.gz"
-    true, forged = (
-        [run for run in find_runs(each) if run.record.track == "lag-64" and not run.record.suite.changes]
-        for each in (path, edited(path, elsewhere(doctor), tmp_path / "a.results.json.gz"))
-    )
-    (reason, *_) = verify("lag-64", row_of(forged), row_of(true[:1])).reasons
-    assert ("accuracy is" if keeps_mismatch else "lacks mismatch") in reason
+    assert list(objections(find_runs(submitted[1])[0], submitted[0])) == []
+    assert list(objections(find_runs(forged)[0], submitted[0]))
 
 
 NAMING_CODE = {
@@ -167,5 +122,7 @@ def test_a_results_file_never_chooses_code_to_run(field, cli, submitted, tmp_pat
 
 def test_a_file_that_the_user_names_is_run(cli):
     cli("new", "mine")
-    rlzoo.train("mine.py", out="run", steps=2, set=SMALL)
-    assert cli.json("leaderboard", "run", "--verify", "--trust", "mine.py")["verified"][0]["verdict"] == "identical"
+    rlzoo.train("mine.py", suite=SUITE, out="run", steps=2, set=SMALL)
+    assert (
+        cli.json("leaderboard", "run", "--verify", "--trust", "mine.py", SUITE)["verified"][0]["verdict"] == "identical"
+    )

@@ -2,71 +2,62 @@ import os
 import shutil
 
 import pytest
-from ladder_by_hand import AXES, HOSTILE, described, entry_runs, rung_run, users_entry
 from matplotlib.figure import Figure
-from rlzoo.scoring.advice import published_folder
-from runs_by_hand import five, learning, on_standard, spike
+from runs_by_hand import HOSTILE, described, doubling, entry, steady
 
 from rlzoo.board.findings import Finding, Table
-from rlzoo.board.site.pages import write_leaderboard
-from rlzoo.board.table import build_boards
+from rlzoo.board.published import published_folder
+from rlzoo.board.results import Results
+from rlzoo.board.site.pages import write_site
+from rlzoo.board.table import tabulate
+from rlzoo.integrations.recipes import recipes_of
+from rlzoo.runs.record import AlgorithmRecord
+from rlzoo.runs.suite import load_suite
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+ENDS = {
+    "tis": {"routing": 0.9, "quantized": 0.9, "async": 0.8},
+    "dapo": {"routing": 0.9, "quantized": 0.9, "async": 0.8},
+    "gspo": {"routing": 0.9, "quantized": 0, "async": 0.9},
+    "grpo": {"routing": 0, "quantized": 0, "async": 0},
+    "noise": {"routing": 0.98, "quantized": 0.98, "async": 0.98},
+}
+SOURCE = 'class Mine:\n    """Mine </code><img src=x>."""\n    formula = "u = A < 1"\nraise SystemExit\n'
 
 
 @pytest.fixture(scope="session")
-def boards():
-    """tis is best under precision, and gspo under lag. dapo is tis again, so those two tie everywhere."""
-    middling = dict.fromkeys(AXES, 1)
-    return build_boards(
-        [
-            *entry_runs("tis", middling | {"precision": 3}),
-            *entry_runs("dapo", middling | {"precision": 3}, best=0.899),
-            *entry_runs("gspo", middling | {"lag": 2}),
-            *entry_runs("grpo", dict.fromkeys(AXES, 0)),
-            *entry_runs("noise", dict.fromkeys(AXES, 3), best=0.98),
-            *entry_runs(users_entry(HOSTILE), {"reuse": 1}, best=0.8),
-            *entry_runs("grpo", {"precision": 3}, changes=("engine.replay=r3",)),
-            rung_run("tis", "exact", 1, 0.95),
-            *five("grpo"),
-        ]
-    )
+def results():
+    """tis is best on quantized, and gspo on async. dapo is tis again, so those two tie. Nothing has run reuse."""
+    runs = [
+        run
+        for name, tracks in ENDS.items()
+        for track, end in tracks.items()
+        for run in entry(
+            described(name),
+            [end and end + luck for luck in (-0.01, 0, 0.01)],
+            [track],
+            k3_kl=doubling(1 if end else 5),
+            clip_fraction=steady(0.0125),
+        )
+    ]
+    mine = AlgorithmRecord(name=HOSTILE, settings={"<i>": "</td>"}, parts=("mine",), files={"mine": SOURCE})
+    runs += entry(mine, (0.7, 0.71), ["async"]) + entry(described("tis"), [0.95], ["exact"], k3_kl=steady(0))
+    runs += entry(described("grpo"), [0.9], ["routing"], suite=load_suite("standard", ["engine.replay=r3"]))
+    return Results(tabulate(runs))
 
 
 @pytest.fixture(scope="session")
-def site(boards, tmp_path_factory):
+def site(results, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a site #1")
     shutil.copy(published_folder() / "real-models.json", folder)
-    for name in ("studies", "claims"):
-        (folder / name).mkdir()
-    Figure((3, 2)).savefig(folder / "claims/figure-10.png")
-    words = {"question": "Half the rate?", "method": "By hand.", "conclusion": "Tau is 0.1 <b>."}
+    shutil.copytree(published_folder() / "claims", folder / "claims")
+    (folder / "studies").mkdir()
+    words = {"question": "Does it last?", "method": "By hand.", "conclusion": "Tau is 0.1 <b>."}
     table = Table(caption="Both orders", header=["Entry"], rows=[["tis"]])
-    finding = Finding(name="half-rate", kind="test", met=False, runs=3, tables=[table], **words)
-    (folder / "studies/half-rate.json").write_text(finding.model_dump_json())
-    Figure((3, 2)).savefig(folder / "studies/half-rate.png", dpi=100)
-    write_leaderboard(boards, folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def standard_site(tmp_path_factory):
-    """GRPO falls and TIS holds, on two of the conditions. GSPO has run one, and the ladder stands beside them."""
-    shapes = {
-        "grpo": {"accuracy": learning(0.9, 0.5), "k3_kl": spike(0.002, 20, 0.45, 1)},
-        "tis": {"k3_kl": spike(0.002, 2, 0.5, 1)},
-        "gspo": {},
-    }
-    runs = [
-        on_standard(name, seed, track, **shape)
-        for name, shape in shapes.items()
-        for track in ("engine", "quantized")[: 1 if name == "gspo" else 2]
-        for seed in (1, 2, 3)
-    ]
-    for run in runs:
-        run.record.algorithm = described(run.record.algorithm.name)
-    folder = tmp_path_factory.mktemp("standard")
-    write_leaderboard(build_boards([*runs, *entry_runs("grpo", {"precision": 0})]), folder)
+    finding = Finding(name="lasting-error", kind="test", met=False, runs=3, tables=[table], **words)
+    (folder / "studies/lasting-error.json").write_text(finding.model_dump_json())
+    Figure((3, 2)).savefig(folder / "studies/lasting-error.png", dpi=100)
+    write_site(results, folder, recipes_of)
     return folder
 
 

@@ -1,7 +1,7 @@
 """The site in Chromium, opened from its folder."""
 
 import pytest
-from ladder_by_hand import HOSTILE
+from runs_by_hand import HOSTILE
 
 from rlzoo.board.site.content import slug
 
@@ -56,15 +56,9 @@ def names(page):
     return page.locator(".board tbody tr:visible th a").all_text_contents()
 
 
-def test_the_first_screen_has_the_answer_and_its_limits(visit):
-    page = visit("index.html")
-    assert page.locator(".answer").all_inner_texts()[:2] == ["tis", "gspo"]
-    assert page.evaluate("document.querySelector('.pair').getBoundingClientRect().bottom") < 800
-
-
 def test_no_page_is_wider_than_a_phone(visit, site):
-    others = [path.stem for path in site.glob("pages/*.html") if not path.stem.startswith(("algorithm-", "axis-"))]
-    for name in ("../index", "axis-lag", "algorithm-gspo", f"algorithm-{slug(HOSTILE)}", *others):
+    others = [path.stem for path in site.glob("pages/*.html") if not path.stem.startswith(("algorithm-", "track-"))]
+    for name in ("../index", "track-async", "algorithm-gspo", f"algorithm-{slug(HOSTILE)}", *others):
         assert visit(f"pages/{name}.html", 360).evaluate("document.documentElement.scrollWidth") <= 360, name
 
 
@@ -75,10 +69,6 @@ def test_a_phone_splits_no_word_of_a_head_to_head(visit):
       return range.getClientRects().length;
     }"""
     assert visit("pages/compare.html", 360).get_by_role("columnheader", name="Difference").evaluate(lines) == 1
-
-
-def test_a_phone_shows_all_four_axes_of_the_board(visit):
-    assert visit("index.html", 390).locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -92,10 +82,10 @@ def test_the_keyboard_sorts_explains_and_follows_a_link(visit):
     page = visit("index.html")
     page.keyboard.press("Tab")
     assert page.evaluate("document.activeElement.className") == "skip"
-    page.locator("th button", has_text="Lag").press("Enter")
-    assert names(page)[:2] == ["noise", "gspo"]
-    page.locator(".term", has_text="breaking point").press("Enter")
-    assert "first rung" in page.locator(":popover-open").inner_text()
+    page.locator("th button", has_text="async").press("Enter")
+    assert names(page)[-1] == "grpo"
+    page.locator(".term", has_text="entropy stability").first.press("Enter")
+    assert "entropy" in page.locator(":popover-open").inner_text()
     page.keyboard.press("Escape")
     assert page.locator(":popover-open").count() == 0
     page.locator(".board").get_by_role("link", name="tis", exact=True).press("Enter")
@@ -137,27 +127,29 @@ def test_curves_rise_and_fall_with_the_runs(visit):
     page = visit("pages/algorithm-gspo.html")
     page.wait_for_selector(".mean", state="attached")
 
-    def rise(rung):
-        heights = page.locator(f"[data-track={rung}] .mean").get_attribute("d").split("L")
+    def rise(track):
+        heights = page.locator(f"[data-track={track}] .mean").get_attribute("d").split("L")
         return float(heights[0].split()[1]) - float(heights[-1].split()[1])
 
-    assert rise("lag-16") > 0 > rise("lag-64")
-    page.get_by_role("radio", name="Mismatch").check()
-    assert rise("lag-64") > 30 > abs(rise("lag-16"))
+    assert rise("async") > 0 > rise("quantized")
+    page.get_by_role("radio", name="k3").check()
+    assert rise("quantized") > 3 * rise("async") > 0
     assert "NaN" not in page.locator(".curves").inner_html()
 
 
 def test_a_head_to_head_lives_in_its_address(visit):
     page = visit("pages/compare.html#a=gspo&b=tis")
     rows = {row.split("\t")[0]: row for row in page.locator("#scopes tbody tr").all_inner_texts()}
-    assert [rows[name].split()[-1] for name in ("Quantized sampler", "Asynchronous rollouts", "Reused batches")] == [
+    assert [
+        rows[name].split()[-1] for name in ("Quantized sampler", "Asynchronous rollouts", "MoE on a bf16 engine")
+    ] == [
         "tis",
         "gspo",
         "tie",
     ]
-    # gspo holds one more rung, at an accuracy of 0.87: (0.87 - 0.46) / 0.54 / 3 = 0.253, less a little for growth.
-    assert "+0.25" in rows["Asynchronous rollouts"] or "+0.24" in rows["Asynchronous rollouts"]
-    assert page.locator("[data-track=lag-4] .mean").count() == 2
+    # With one doubling, calm is 0.812. Gains of 0.831 and 0.661 then score 0.732 and 0.545.
+    assert "+0.18" in rows["Asynchronous rollouts"] or "+0.19" in rows["Asynchronous rollouts"]
+    assert page.locator("[data-track=async] .mean").count() == 2
     page.get_by_label("First").select_option("dapo")
     page.wait_for_selector("#verdict:has-text('Overall they tie')")
     assert page.url.endswith("#a=dapo&b=tis")
@@ -179,9 +171,9 @@ def test_tables_need_no_script(browser, site):
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-def test_the_first_screen_of_standard_draws_the_collapse(tab, standard_site, width):
+def test_the_first_screen_draws_the_collapse(tab, site, width):
     tab.set_viewport_size({"width": width, "height": 800})
-    tab.goto((standard_site / "index.html").as_uri())
+    tab.goto((site / "index.html").as_uri())
     tab.wait_for_selector("[data-signal=entropy] .mean", state="attached")
 
     def rises(signal):
@@ -194,8 +186,8 @@ def test_the_first_screen_of_standard_draws_the_collapse(tab, standard_site, wid
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_a_reader_picks_a_set_up_and_a_trainer_and_gets_the_commands_answer(tab, standard_site, cli):
-    tab.goto((standard_site / "index.html").as_uri())
+def test_a_reader_picks_a_set_up_and_a_trainer_and_gets_the_commands_answer(tab, site, cli):
+    tab.goto((site / "index.html").as_uri())
     tab.select_option("[name=setup]", "quantized")
     tab.select_option("[name=trainer]", "skyrl")
     tab.reload()

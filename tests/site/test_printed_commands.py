@@ -6,12 +6,12 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from rlzoo.bench.run import train
-from rlzoo.config import suite
 from support import ROOT, commands, words_of
 from tiny_models import tiny_model
 
 from rlzoo.cli.main import main
+from rlzoo.runs import suite
+from rlzoo.runs.training import train
 
 SMALL = {
     "steps": 2,
@@ -49,6 +49,7 @@ def small(tmp_path, monkeypatch):
 
     problems = {"test": [{"problem": "What is 70 and 3?", "answer": "073"}]}
     monkeypatch.chdir(tmp_path)
+    suite.shipped_suite("standard")  # it is read once and kept, so that must come before it is made small
     monkeypatch.setattr(suite, "_read", read)
     monkeypatch.setattr("rlzoo.api.running.run_all", in_this_process)
     monkeypatch.setattr("rlzoo.engine.models.load_model._download", download)
@@ -61,13 +62,13 @@ def cut_down(command):
     command = re.sub(r"(--(?:seeds|tracks) \S+)(?: [^-\s]\S*)*", r"\1", command)
     if "--suite gpu" in command:
         return f"{command} --dry-run"
-    if command.startswith("rlzoo bench") and "--tracks" not in command and "--suite standard" in command:
-        command += " --tracks engine"
-    return f"{command} --seeds 1" if re.match("rlzoo (bench|study)(?!.*--seeds)", command) else command
+    if command.startswith("rlzoo bench") and "--tracks" not in command and "--suite" not in command:
+        command += " --tracks routing"
+    return f"{command} --seeds 1" if re.match("rlzoo (bench|reproduce)(?!.*--seeds)", command) else command
 
 
 def test_the_site_prints_commands_on_each_kind_of_page():
-    assert PAGES.keys() >= {"index", "use", "aime24", "tests", "studies", "claims", "algorithm-tis"}
+    assert PAGES.keys() >= {"index", "use", "aime24", "claims", "algorithm-tis"}
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support import SUITE
 from tiny_models import tiny_model
 
 from rlzoo.engine.groups import sample_groups
@@ -17,7 +18,15 @@ from rlzoo.tasks.wordy import WordyTask
 
 RESPONSES = [r"\boxed{5}", r"\boxed{6}", "I make it 5", "No idea"]
 FLAGS = ("--model", "model", "--data", "a.jsonl")
-SMALL = ("--set", "rollout.max_tokens=2", "rollout.prompts=2", "evaluation.every=0", "engine.threads=1")
+SMALL = (
+    "--suite",
+    SUITE,
+    "--set",
+    "rollout.max_tokens=2",
+    "rollout.prompts=2",
+    "evaluation.every=0",
+    "engine.threads=1",
+)
 
 
 @pytest.fixture

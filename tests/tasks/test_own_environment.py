@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from support import SMALL, START
+from support import ON_SMALL, START
 from tiny_models import save_tokenizer
 
 from rlzoo import UserError
@@ -141,7 +141,7 @@ def test_an_id_is_hashed_by_its_code(tmp_path, monkeypatch):
 def test_training_resets_and_steps_for_every_response(cli, tmp_path):
     step = "print(self.np_random_seed, file=open('steps', 'a')); return '', len(action) / 8, True, False, {}"
     (tmp_path / "echo.py").write_text(source(step=step))
-    changes = ("--set", *SMALL, "rollout.group_size=4", "evaluation.samples=1", "evaluation.probes=0")
+    changes = (*ON_SMALL, "rollout.group_size=4", "evaluation.samples=1", "evaluation.probes=0")
     result = cli.json("train", "--task", "echo.py", "--steps", 2, "--out", "run", *changes)
     seeds = list(map(int, (tmp_path / "steps").read_text().split()))
     tested, trained = seeds[:8], seeds[8:-8]

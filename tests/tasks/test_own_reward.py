@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support import SMALL, START
+from support import ON_SMALL, START
 from tiny_models import save_tokenizer, tiny_model
 
 from rlzoo import UserError
@@ -88,7 +88,7 @@ def test_the_fingerprint_covers_helpers_and_columns_but_not_paths(tmp_path):
 
 def test_training_and_eval_use_the_reward(cli, tmp_path):
     (tmp_path / "reward.py").write_text("def reward(response, problem):\n    return -2.5\n")
-    command = ("train", "--reward", "reward.py", "--steps", 1, "--out", "run", "--set", *SMALL)
+    command = ("train", "--reward", "reward.py", "--steps", 1, "--out", "run", *ON_SMALL)
     last = cli.json(*command)["last"]
     assert last["reward"] == -2.5
     assert 0 < last["start_accuracy"] <= 1

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from rlzoo.studies import forks
-from rlzoo.studies.catalogue import STUDIES
-from rlzoo.studies.study import Setting
-from runs_by_hand import learning, on_standard, spike
+from runs_by_hand import learning, made_up, spike
 
+from experiments import forks, rescue, why_it_falls
+from experiments.study import Setting
 from rlzoo.runs.record import Parent
-from rlzoo.runs.results import compact, find_runs, publish
+from rlzoo.runs.results import compact, find_runs
 
 TOY = """
 extends = "standard"
@@ -29,10 +28,10 @@ SEEDS = (1, 2, 3, 4)
 def parent_of(job):
     """It learns to 0.9 and falls to 0.1 at step 600, but on seed 4. Its k3 is fourfold from step 360."""
     accuracy = learning(0.9, 0.49 if job.seed < 4 else 2, 0.1)
-    return compact(on_standard("grpo", job.seed, accuracy=accuracy, k3_kl=spike(0.002, 4, 0.3, 1)))
+    return compact(made_up("grpo", job.seed, "engine", accuracy=accuracy, k3_kl=spike(0.002, 4, 0.3, 1)))
 
 
-def made_up(setting, ends):
+def with_forks(setting, ends):
     """`ends` gives the accuracy that a fork has from step 600 on, by its change, lead and parent's seed."""
     runs = []
     for job in next(forks.batches(setting)).jobs:
@@ -43,7 +42,7 @@ def made_up(setting, ends):
                 return np.where(time * steps < 590, learning(0.9)(time * steps / 1200), end)
 
             k3 = {"k3_kl": lambda time, name=name: 0 * time + (0.002 if name == "new-error" else 0.008)}
-            run = on_standard(fork.algorithm.name, fork.seed, suite=fork.suite, accuracy=accuracy, **k3)
+            run = made_up(fork.algorithm.name, fork.seed, fork.track, fork.suite, accuracy=accuracy, **k3)
             origin = Parent.of(parent.record, job.folder, fork.fork.step)
             runs.append(compact(replace(run, record=run.record.model_copy(update={"parent": origin}))))
     return runs
@@ -72,8 +71,8 @@ def test_each_fork_changes_one_thing_and_keeps_its_parents_error(setting):
 
 def test_an_account_is_supported_when_taking_its_cause_away_prevents_the_loss(setting):
     own = {"centring": (0.9, 0.89, 0.88), "new-error": (0.9, 0.9, 0.2), "larger-batch": (0.1, 0.09, 0.08)}
-    runs = made_up(setting, lambda name, _, seed: own.get(name, (0.2,) * 3)[seed - 1])
-    found = STUDIES["why-it-falls"].finding(setting, runs)
+    runs = with_forks(setting, lambda name, _, seed: own.get(name, (0.2,) * 3)[seed - 1])
+    found = why_it_falls.STUDY.finding(setting, runs)
     assert "on 4 seeds, and 3 of the runs fall" in found.method
     assert [[*row[2:4], row[4][:5], *row[5:]] for row in found.tables[0].rows] == [
         ["3 of 3", "0.70", "", "4.0", ""],
@@ -93,33 +92,33 @@ def test_a_rescue_works_until_the_last_step_at_which_it_saves_most_forks(setting
     def ends(name, lead, seed):
         return 0.78 if name == "exact" or (name == "tis" and (lead > 0 or seed == 1)) else 0.77
 
-    found = STUDIES["rescue"].finding(setting, made_up(setting, ends))
+    found = rescue.STUDY.finding(setting, with_forks(setting, ends))
     assert found.tables[0].rows[1] == ["switch to TIS", "3 of 3", "3 of 3", "1 of 3"]
     late, early, never, untried = found.conclusion.split(". ")
-    assert late.endswith("40 steps after the fall by 'make the sampler exact'")
-    assert early.endswith("40 steps before the fall by 'switch to TIS'")
+    assert late.endswith("40 steps after the fall: 'make the sampler exact'")
+    assert early.endswith("40 steps before the fall: 'switch to TIS'")
     assert "'nothing but the data', 'centre the score' and 'quarter the learning rate'" in never
     assert untried.endswith("no point of no return.")
-    early_only = made_up(setting, lambda name, lead, seed: 0.78 if lead > 0 else 0.77)
-    assert "no point" not in STUDIES["rescue"].finding(setting, early_only).conclusion
+    early_only = with_forks(setting, lambda name, lead, seed: 0.78 if lead > 0 else 0.77)
+    assert "no point" not in rescue.STUDY.finding(setting, early_only).conclusion
 
 
-@pytest.mark.parametrize("name", ["why-it-falls", "rescue"])
-def test_a_study_whose_runs_all_hold_says_so(setting, name):
-    held = [compact(on_standard("grpo", seed)) for seed in SEEDS]
-    assert STUDIES[name].finding(setting, held).conclusion.startswith("No run fell")
+@pytest.mark.parametrize("script", [why_it_falls, rescue])
+def test_a_study_whose_runs_all_hold_says_so(setting, script):
+    held = [compact(made_up("grpo", seed, "engine")) for seed in SEEDS]
+    assert script.STUDY.finding(setting, held).conclusion.startswith("No run fell")
 
 
-def test_forks_run_and_their_stored_runs_give_both_findings(cli, tmp_path, monkeypatch):
+def test_forks_run_and_their_stored_runs_give_both_findings(tmp_path, monkeypatch):
     monkeypatch.setattr(forks, "first_fall", lambda run, after=0: None if after else 4)
     monkeypatch.setattr(forks, "LENGTH", 2)
     (tmp_path / "toy.toml").write_text(TOY)
-    words = ("--suite", "toy.toml", "--seeds", 1, "--workers", 1)
-    found = cli.json("study", "rescue", *words, "--out", "out")
+    setting = Setting(tmp_path / "out", source=str(tmp_path / "toy.toml"), seeds=(1,))
+    found = rescue.STUDY.run(setting, tmp_path / "kept", workers=1)
     assert len(list((tmp_path / "out/forks/seed-1").iterdir())) == 5 * 2 + 4
     (exact,) = find_runs(tmp_path / "out/forks/seed-1/exact-from-3")
     assert [line["k3_kl"] < 1e-8 for line in exact.metrics] == [False] * 3 + [True] * 2
-    publish(find_runs(tmp_path / "out"), tmp_path / "kept")
-    assert cli.json("study", "rescue", *words, "--stored", "kept", "--out", "again") == found
-    assert cli.json("study", "why-it-falls", *words, "--stored", "kept", "--out", "again")["runs"] == found["runs"]
-    assert sorted(path.suffix for path in (tmp_path / "again").glob("[!.]*")) == [".json", ".json", ".png", ".png"]
+    again = replace(setting, root=tmp_path / "again")
+    assert rescue.STUDY.run(again, tmp_path / "kept") == found
+    assert why_it_falls.STUDY.run(again, tmp_path / "kept").runs == found.runs
+    assert not list(again.root.glob("[!.]*"))
