@@ -5,6 +5,9 @@ WHEELS ?= dist/wheels
 BARE ?= .venv-bare
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
+NEW_ENOUGH = $(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit(\
+	"rlzoo needs Python 3.11 or later, but $(PYTHON) is %d.%d. Name another, as in: make bench PYTHON=python3.12" \
+	% sys.version_info[:2])'
 
 .PHONY: bench test test-models test-trainers test-verl-job test-cluster wheels bare test-bare-gpu test-gpu lint verify docs findings speed speed-real speed-gpu memory-gpu scaling memory roofline
 
@@ -53,14 +56,10 @@ lint: .venv/ready
 verify: .venv/ready
 	.ci/verify $(BASE)
 
-findings: .venv/ready
-	$(BIN)/python -m experiments.sharpness
-	$(BIN)/python -m experiments.early_warning
-	$(BIN)/rlzoo leaderboard
+findings: docs
 
 docs: .venv/ready
-	$(BIN)/rlzoo list --markdown > docs/algorithms.md
-	$(BIN)/python -m rlzoo.cli.settings_page > docs/settings.md
+	$(BIN)/python -m experiments.refresh
 
 speed: .venv/ready .venv-trainers/ready
 	@$(BIN)/python benchmark/speed/against_trl.py .venv-trainers/bin/python
@@ -78,22 +77,26 @@ scaling memory roofline: .venv/ready
 	@$(BIN)/python benchmark/speed/$@.py
 
 .venv/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	@$(NEW_ENOUGH)
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python $(INSTALL) --editable '.[dev]'
 	touch $@
 
 .venv-cluster/ready: pyproject.toml constraints.txt tests/cluster/install.py
-	$(PYTHON) -m venv .venv-cluster
+	@$(NEW_ENOUGH)
+	$(PYTHON) -m venv --clear .venv-cluster
 	.venv-cluster/bin/python tests/cluster/install.py
 	touch $@
 
 .venv-trainers/ready: pyproject.toml constraints.txt tests/trainers/install.py
-	$(PYTHON) -m venv .venv-trainers
+	@$(NEW_ENOUGH)
+	$(PYTHON) -m venv --clear .venv-trainers
 	.venv-trainers/bin/python tests/trainers/install.py
 	touch $@
 
 # Without the constraints, since vLLM pins the torch that its kernels were built for.
 .venv-gpu/ready: pyproject.toml
-	$(PYTHON) -m venv .venv-gpu
+	@$(NEW_ENOUGH)
+	$(PYTHON) -m venv --clear .venv-gpu
 	.venv-gpu/bin/python -m pip install --quiet --editable '.[dev,cluster]'
 	touch $@

@@ -5,9 +5,17 @@ import platform
 import re
 from pathlib import Path
 
+PORTABLE = "portable"
+_made_portable: set[int] = set()
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def can_be_portable() -> bool:
+    listing = Path("/proc/cpuinfo")
+    return listing.exists() and {"avx2", "fma"} <= set(listing.read_text().split())
 
 
 def use_portable_arithmetic() -> None:
@@ -15,9 +23,14 @@ def use_portable_arithmetic() -> None:
 
     Each reads its choice once, when it first computes, and keeps it. So this is only for a process of rlzoo's own.
     """
-    listing = Path("/proc/cpuinfo")
-    if listing.exists() and {"avx2", "fma"} <= set(listing.read_text().split()):
+    if can_be_portable():
         os.environ.update(ATEN_CPU_CAPABILITY="avx2", MKL_CBWR="COMPATIBLE")
+        _made_portable.add(os.getpid())
+
+
+def arithmetic(capability: str) -> str:
+    """What this process really uses, given the instructions that PyTorch chose."""
+    return PORTABLE if os.getpid() in _made_portable and capability == "AVX2" else capability
 
 
 def cpu_name() -> str:

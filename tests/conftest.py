@@ -12,4 +12,5 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rlzoo.runs.drift.PROMPTS", 4)
     return Command(capsys)

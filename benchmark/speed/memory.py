@@ -7,14 +7,13 @@ import time
 from dataclasses import replace
 
 import torch
-from rlzoo.engine.models.warmstart import CONFIG
 from time_rlzoo import FixedWork
 
 import rlzoo
 from rlzoo.engine.embedded.backend import embedded_backend
 from rlzoo.engine.loop import Trainer
-from rlzoo.engine.models.load_model import Loaded
-from rlzoo.engine.models.qwen3_files import random_weights
+from rlzoo.engine.models.load_model import Loaded, model_folder
+from rlzoo.engine.models.qwen3_files import random_weights, read_config
 from rlzoo.engine.models.qwen3_moe import Qwen3Moe
 from rlzoo.engine.settings import RunSettings
 
@@ -29,7 +28,9 @@ CASES = {  # prompts, response tokens, steps; each prompt has two responses
 
 def measure(prompts: int, tokens: int, steps: int) -> dict[str, float]:
     torch.set_num_threads(1)
-    config = replace(CONFIG, vocab_size=VOCABULARY, hidden_size=32, num_hidden_layers=1)
+    start = read_config(model_folder("start"))
+    assert start
+    config = replace(start, vocab_size=VOCABULARY, hidden_size=32, num_hidden_layers=1)
     loaded = Loaded(Qwen3Moe(config), random_weights(config, 0), torch.device("cpu"))
 
     def trainer(prompts: int, tokens: int) -> Trainer:

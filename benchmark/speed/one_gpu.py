@@ -16,15 +16,15 @@ from rlzoo.engine.models.rollout import Request
 from rlzoo.machine import cpu_name
 from rlzoo.runs.suite import load_suite
 from rlzoo.seeding import sequence_seeds
-from rlzoo.tasks.wordy import WordyTask
+from rlzoo.tasks.wordy import TASKS, WordyTask
 
-WARM_UP, STEPS, CUT_STEPS, RUNG = 2, 6, 48, "precision-int3"
+WARM_UP, STEPS, CUT_STEPS = 2, 6, 48
 
 
 def trainer_for(spec: str, changes: list[str]) -> Trainer:
-    settings = load_suite("ladder", changes).run_settings(RUNG, 0)
-    backend = embedded_backend(load_model(model_folder("start"), settings.engine), settings)
-    return Trainer(rlzoo.algorithm(spec), WordyTask(), backend, settings)
+    settings = load_suite("quick", changes).run_settings("quantized", 0)
+    backend = embedded_backend(load_model(model_folder(settings.model.source), settings.engine), settings)
+    return Trainer(rlzoo.algorithm(spec), TASKS[settings.task.data](), backend, settings)
 
 
 def short_cut(spec: str, changes: list[str]) -> float:
@@ -49,7 +49,7 @@ def step_times(changes: list[str], prompts: int) -> dict[str, float]:
 
 def main(device: str) -> None:
     changes, task = [f"engine.device={device}", "engine.compiled=false"], WordyTask()
-    loaded = load_model(model_folder("start"), load_suite("ladder", changes).engine)
+    loaded = load_model(model_folder("start"), load_suite("quick", changes).engine)
     request = Request([each.ids for each in task.test_prompts(64)], 4, sequence_seeds(256, 0), 40, task.stop_ids)
     gaps = {name: each["mismatch"] for name, each in native_gap(loaded, torch.bfloat16, request).items()}
     steps = {f"{prompts} prompts": step_times(changes, prompts) for prompts in (32, 256)}

@@ -1,4 +1,4 @@
-"""`make scaling`: the whole `rlzoo bench` command, start-up and pages included, on one core and then on two."""
+"""`make scaling`: the whole `rlzoo bench` command, start-up and the plot included, on one core and then on two."""
 
 import json
 import os
@@ -13,7 +13,7 @@ ALGORITHMS, SEEDS = ("grpo", "gspo", "gmpo", "tis"), ("1", "2", "3")
 def seconds_on(cores: set[int], *flags: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        command = [sys.executable, "-m", "rlzoo", "bench", *flags, "--out", folder]
+        command = [sys.executable, "-m", "rlzoo", "bench", *flags, "--suite", "quick", "--out", folder]
         subprocess.run(command, check=True, capture_output=True, preexec_fn=lambda: os.sched_setaffinity(0, cores))
         return time.perf_counter() - began
 
@@ -22,8 +22,10 @@ def main() -> None:
     available, runs = sorted(os.sched_getaffinity(0)), len(ALGORITHMS) * len(SEEDS)
     if len(available) < 2:
         sys.exit("This needs two cores.")
-    seconds_on({available[0]}, "grpo", "--seeds", "1", "--steps", "1")  # builds the kernel
-    one, two = (seconds_on(set(available[:count]), *ALGORITHMS, "--seeds", *SEEDS) for count in (1, 2))
+    seconds_on({available[0]}, "grpo", "--tracks", "routing", "--seeds", "1", "--steps", "1")  # builds the kernel
+    one, two = (
+        seconds_on(set(available[:count]), *ALGORITHMS, "--tracks", "routing", "--seeds", *SEEDS) for count in (1, 2)
+    )
     print(f"{runs} runs of quick: {one:.0f} s on one core, {two:.0f} s on two.")
     print(json.dumps({"two_core_speedup": round(one / two, 2), "runs_an_hour": round(3600 * runs / two)}))
 

@@ -15,6 +15,7 @@ from rlzoo.api.running import require_success, run_batches
 from rlzoo.board.columns import SCORES
 from rlzoo.board.figures.paper import FIGURES, TABLES, save_figure, save_table, sweep_figure
 from rlzoo.board.results import read_results
+from rlzoo.board.templates import require_ours
 from rlzoo.errors import UserError, unknown
 from rlzoo.files.text import file_name
 from rlzoo.files.writing import exclusive
@@ -69,15 +70,16 @@ def run_grid(
         )
         jobs = grid_of_jobs(suite, [name], tracks, seeds, root, choices.track_with)
         batches.append((root, [replace(job, tag=" ".join(of_suite)) for job in jobs]))
+    written = [out / f"sweep{suffix}" for suffix in (*TABLES, *FIGURES)]
+    require_ours(*written)
     with exclusive(out):
         require_success(run_batches(batches, workers, choices.ray_address))
         table = pd.DataFrame(
             [row for point, (_, jobs) in zip(points, batches, strict=True) for row in _rows(point, jobs)]
         )
         figure = sweep_figure(table, list(texts), SCORES)
-        for suffix in (*TABLES, *FIGURES):
-            path = out / f"sweep{suffix}"
-            save_table(table, path) if suffix in TABLES else save_figure(figure, path)
+        for path in written:
+            save_table(table, path) if path.suffix in TABLES else save_figure(figure, path)
     return table
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from rlzoo.api.choices import Keywords, SuiteChoices, require_at_least, tell
 from rlzoo.diagnosis.verdict import diagnose
-from rlzoo.errors import UserError
+from rlzoo.errors import RunError, UserError
 from rlzoo.objective import spec
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.runs import training
@@ -14,7 +14,7 @@ from rlzoo.runs.checkpoints import find_checkpoint
 from rlzoo.runs.forks import fork_suite
 from rlzoo.runs.job import Job
 from rlzoo.runs.progress import RunDisplay
-from rlzoo.runs.runner import folder_for
+from rlzoo.runs.runner import folder_for, run_all
 from rlzoo.runs.stored import RECORD, StoredRun, read_record, read_samples
 
 if TYPE_CHECKING:
@@ -112,5 +112,13 @@ def run_job(job: Job) -> Run:
         raise UserError("One embedded run has no use for --ray-address. `rlzoo bench` spreads many over a cluster.")
     name, lag = job.algorithm.name, job.suite.tracks[job.track].staleness
     with RunDisplay(1, job.steps) as display:
-        stored = training.train(job, lambda metrics: display.step(name, metrics, lag), tell, lambda why: tell([why]))
-    return Run(job.folder, stored)
+
+        def show(metrics: dict[str, Any]) -> None:
+            display.step(name, metrics, lag)
+
+        # Only a new process can be sure of portable arithmetic. An environment may exist in this one alone.
+        if not job.suite.engine.portable or job.suite.task.environment:
+            return Run(job.folder, training.train(job, show, tell, lambda why: tell([why])))
+        for failure in run_all([job], 1, lambda _, metrics: show(metrics), lambda _: None, tell):
+            raise (UserError if failure.users_mistake else RunError)(failure.message)
+    return Run(job.folder, StoredRun.read(job.folder))

@@ -104,7 +104,8 @@ class Recommendation:
                 "Make the mismatch smaller first, if you can."
             )
         held = " and ".join(f"{_held(self._runs(name, condition))} on {condition}" for condition in self.judged_on)
-        return f"{opening} use {name}. It held in {held}, and in most seeds of every other condition."
+        others = [condition for condition in self.results.conditions if condition not in self.judged_on]
+        return f"{opening} use {name}. It held in {held}{f', and in most seeds on {listed(others)}' * bool(others)}."
 
     def _why_unsafe(self, name: str) -> str:
         doubts = self._doubts(name)

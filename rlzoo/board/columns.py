@@ -19,7 +19,7 @@ COLUMNS = (
     Column("score", "Score"),
     Column("accuracy", "Accuracy"),
     Column("second_accuracy", "Second accuracy", optional=True),
-    Column("growth", "Growth", limits=(-math.inf, math.inf), lower_is_better=True),
+    Column("growth", "Growth", "z.2f", (-math.inf, math.inf), lower_is_better=True),
     Column("entropy_stability", "Entropy stability"),
     Column("sampling", "Tokens sampled", ".1f", (1, math.inf), lower_is_better=True, optional=True),
 )

@@ -45,6 +45,8 @@ class Finding(BaseModel):
     met: bool | None = None
     """Whether a test reached its target."""
     runs: int
+    figures: dict[str, float] = {}
+    """Those of the conclusion that a command quotes."""
     tables: list[Table] = []
     panels: list[Panel] = []
     """Drawn as NAME.png beside the finding."""

@@ -1,6 +1,6 @@
 """The one ranker: from a table's runs to each entry's means and place, on one track or over several."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
@@ -9,6 +9,7 @@ from typing import Any
 from rlzoo.board.columns import COLUMN, COLUMNS
 from rlzoo.board.intervals import SAME, BySeed, Differences, Estimate, over_seeds
 from rlzoo.board.table import Row, Table
+from rlzoo.runs.suite import shipped_suite
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Standing:
     tracks: tuple[str, ...]
     """Those that it is judged on, whether or not it has run them."""
     place: Place | None = field(default=None, compare=False)
+    lacking: tuple[int, ...] = ()
+    """The suite's seeds that its rivals ran and it left out, though it ran others of them."""
 
     @property
     def rank(self) -> int | None:
@@ -56,6 +59,8 @@ class Standing:
             return "control"
         if self.missing:
             return f"not run on {', '.join(self.missing)}"
+        if self.lacking:
+            return f"lacks seed {', '.join(map(str, self.lacking))}"
         if any(row.scores.score is None for row in self.runs):
             return "no score" if self.runs.values("accuracy") else "accuracy was not measured"
         return None if self.by_seed() else "no seed ran every track"
@@ -99,10 +104,24 @@ def _luck(row: Row) -> Hashable:
     return row.seed if row.stored else (row.algorithm, row.seed)
 
 
+def _suites_seeds(runs: Table) -> set[int]:
+    suite = runs[0].stored and shipped_suite(runs[0].record.suite.source)
+    return {*runs.seeds} & {*suite.seeds} if suite else set()
+
+
+def _lacking(runs: Table, due: Mapping[str, set[int]]) -> tuple[int, ...]:
+    """An entry that was cut down to its best seeds must not pass its rivals."""
+    ran = {track: due[track] & {*own.seeds} for track, own in runs.by_track.items()}
+    return tuple(sorted({seed for track, seeds in ran.items() if seeds for seed in due[track] - seeds}))
+
+
 def standings(table: Table, tracks: Sequence[str]) -> dict[str, Standing]:
     """The ranked entries from best to worst, and then the others by their mean score on what they ran."""
     chosen = Table(row for row in table if row.track in tracks)
-    entries = [Standing(name, runs, tuple(tracks)) for name, runs in chosen.by_algorithm.items()]
+    due = {track: _suites_seeds(runs) for track, runs in chosen.by_track.items()}
+    entries = [
+        Standing(name, runs, tuple(tracks), None, _lacking(runs, due)) for name, runs in chosen.by_algorithm.items()
+    ]
     scores = {entry.algorithm: entry.by_seed() for entry in entries}
     means = {
         each.algorithm: fmean(scores[each.algorithm].values() or each.runs.values("score") or [-1]) for each in entries

@@ -41,7 +41,14 @@ def render(template: str, **values: object) -> str:
 
 
 def require_ours(*paths: Path) -> None:
-    """Each file that rlzoo writes here bears its mark near the start."""
     for path in paths:
-        if path.exists() and not (path.is_file() and MARK.encode() in path.read_bytes()[:400]):
-            raise UserError(f"{path} was not written by rlzoo, and would be replaced. Choose another --out.")
+        if path.exists() and not (path.is_file() and _is_ours(path.suffix.lower(), path.read_bytes())):
+            raise UserError(f"{path} was not written by rlzoo, and would be replaced. Move it, or write elsewhere.")
+
+
+def _is_ours(suffix: str, content: bytes) -> bool:
+    """Most of our files bear our mark. JSON opens with its format, and a CSV is known by its header."""
+    if suffix == ".csv":
+        return bool(re.match(rb"(?:[^\n]*,)?(?:score_low,score_high|low,high,seeds_needed)\b", content))
+    marked = MARK.encode() in (content if suffix in (".pdf", ".svg", ".tex") else content[:400])
+    return marked or (suffix == ".json" and bool(re.match(rb'\{\s*"format": \d', content)))

@@ -5,6 +5,7 @@ from tyro.conf import Positional
 
 from rlzoo.cli.common import Outcome, SuiteOptions
 from rlzoo.files.text import printable
+from rlzoo.runs import workers
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Options(SuiteOptions):
 
 
 def run(options: Options) -> Outcome:
+    if not options.dry_run:
+        workers.prepare()  # so that it and this process load torch at the same time
     from rlzoo.api.benchmark import PLOT, benchmark, require_sound
 
     chosen = (options.algorithms, options.tracks, options.seeds)

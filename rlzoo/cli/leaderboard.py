@@ -73,8 +73,11 @@ def run(options: Options) -> Outcome:
     if options.check:
         return _check(folders, options.out or folders[0], options.trust)
     if options.publish:
+        from rlzoo.board.publishing import publish_to
+        from rlzoo.runs.results import find_runs
+
         out = options.out or _PUBLISHED
-        results = load_results(_publish(folders, out))
+        results = publish_to((run for folder in folders for run in find_runs(folder)), out)
     else:
         results = load_results(folders, columns=options.columns())
         own = folders[0].parent if folders[0].is_file() else folders[0]
@@ -151,6 +154,7 @@ def _write(results: "Results", out: Path) -> list[Path]:
     from rlzoo.board.foreign import TRACK
     from rlzoo.board.results import Results
     from rlzoo.board.table import Table
+    from rlzoo.board.templates import require_ours
     from rlzoo.files.writing import make_folder, to_json, write_text
 
     ours, logs = (Table(row for row in results.table if bool(row.stored) is own) for own in (True, False))
@@ -160,33 +164,23 @@ def _write(results: "Results", out: Path) -> list[Path]:
 
         write_site(Results(ours), out, recipes_of)
     if logs:
+        require_ours(out / f"{TRACK}.json")
         make_folder(out)
         write_text(out / f"{TRACK}.json", to_json(Results(logs).as_dict(), indent=2) + "\n")
     return [out / name for name, table in (("index.html", ours), (f"{TRACK}.json", logs)) if table]
-
-
-def _publish(folders: Sequence[Path], out: Path) -> Path:
-    from rlzoo.board.templates import require_ours
-    from rlzoo.runs.rerun import require_publishable
-    from rlzoo.runs.results import compact, find_runs, publish
-
-    runs = [run for folder in folders for run in find_runs(folder) if run.is_complete]
-    require_publishable(runs)
-    require_ours(out / "README.md", out / "index.html")
-    publish(map(compact, runs), out / "results")
-    return out / "results"
 
 
 def _check(folders: Sequence[Path], out: Path, trusted: Sequence[str]) -> Outcome:
     from rlzoo.board.results import read_results
     from rlzoo.board.site.pages import stale_pages
     from rlzoo.integrations.recipes import recipes_of
-    from rlzoo.runs.rerun import changed_algorithms
+    from rlzoo.runs.rerun import changed_algorithms, picked_seeds
 
     results = read_results(folders)
     changed, stale = changed_algorithms(results.table.runs, trusted), stale_pages(results, out, recipes_of)
     problems = [f"{out / name} differs from what the results give. Run: rlzoo leaderboard {out}" for name in stale]
     problems += [f"{name} has changed behaviour since it ran. Run it again and publish it." for name in changed]
+    problems += picked_seeds(run for run in results.table.runs if run.is_compact)
     verdict = "" if problems else "The pages match the results, and every algorithm behaves as it did.\n"
     result = {"stale_pages": stale, "changed_algorithms": changed}
     return Outcome(result, lambda: print(verdict, end=""), int(bool(problems)), "\n".join(problems))

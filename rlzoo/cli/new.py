@@ -19,6 +19,7 @@ class {name}(rlzoo.RatioObjective):
 
     paper = "unpublished"
     formula = "u = r A if |log r| <= width, else 0"
+    zero_advantage_is_inert = True  # u is 0 where A is, so the learner may skip groups of equal rewards
 
     width: float = Field(default=0.3, gt=0)
     """The largest |log r| that keeps its gradient."""
@@ -107,5 +108,5 @@ def run(options: Options) -> Outcome:
             )
     except FileExistsError:
         raise UserError(f"{path} exists already, and is left as it is. Choose another name.") from None
-    steps = f"Wrote {path}. Edit it, then:\n  rlzoo check {path}\n  rlzoo bench {path} grpo --out runs/{path.stem}"
+    steps = f"Wrote {path}. Edit it, then:\n  rlzoo check {path}\n  rlzoo submit {path}"
     return Outcome({"file": str(path)}, lambda: print(steps))

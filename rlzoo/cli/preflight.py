@@ -28,9 +28,11 @@ def run(options: Options) -> Outcome:
     suite = options.load_suite()
 
     from rlzoo.api.preflight import preflight
+    from rlzoo.board.templates import require_ours
     from rlzoo.files.writing import to_json, write_text
 
     out = options.out or Path("runs") / Path(suite.name).name
+    require_ours(out / REPORT)
     tell([f"Trying the suite {suite.name}. With a large model this takes some minutes."])
     report = preflight(suite, out, options.ray_address, options.track, options.prompts)
     write_text(out / REPORT, to_json(report, indent=2) + "\n")

@@ -40,7 +40,7 @@ def run(options: Options) -> Outcome:
     require_distinct(claims=options.claims, seeds=options.seeds)
     from rlzoo.board.claims import rounding
     from rlzoo.board.claims.effects import CLAIMS
-    from rlzoo.board.claims.report import HEADER, verdict_row, write_report
+    from rlzoo.board.claims.report import HEADER, REPORT, verdict_row, write_report
     from rlzoo.board.table import Table
     from rlzoo.board.templates import require_ours
     from rlzoo.cli.show.tables import print_table
@@ -49,7 +49,7 @@ def run(options: Options) -> Outcome:
     names, out = options.claims or known, options.out or Path("runs/reproduce")
     if missing := [name for name in names if name not in known]:
         raise unknown("claim", missing[0], known)
-    require_ours(out / "README.md")
+    require_ours(out / "README.md", out / REPORT, *out.glob("figure-*.png"))
     needed = list(dict.fromkeys(each for name in names if name in CLAIMS for each in CLAIMS[name].algorithms))
     runs = Table() if not needed else _stored(options, needed) if options.stored else _trained(options, needed, out)
     result = write_report(names, runs, out)

@@ -30,7 +30,3 @@ def settings_page() -> str:
             lines += [f"\n## {name}{'.NAME' * (settings is SuiteTrack)}", *_table(settings)]
     formats = ", ".join(f"`{name}`" for name in NUMBER_FORMATS[:5])
     return "\n".join([*lines, f"\nThe formats are {formats} and so on up to `{NUMBER_FORMATS[-1]}`.\n"])
-
-
-if __name__ == "__main__":
-    print(settings_page(), end="")

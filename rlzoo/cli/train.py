@@ -6,7 +6,6 @@ from tyro.conf import Positional, arg
 
 from rlzoo.cli.common import Outcome, SuiteOptions
 from rlzoo.files.text import printable
-from rlzoo.machine import use_portable_arithmetic
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,6 @@ def run(options: Options) -> Outcome:
 
         return dry_run(job.suite, [options.algorithm], [job.track], [job.seed])
     require_ours(job.folder / PLOT)
-    if job.suite.engine.portable:
-        use_portable_arithmetic()
     stored, folder = run_job(job).stored, job.folder
     diagnosis, last = diagnose(stored.history(str(folder))), stored.metrics[-1]
 

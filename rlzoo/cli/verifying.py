@@ -2,7 +2,7 @@
 
 import random
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from rlzoo.board.table import Row, Table
 from rlzoo.cli.common import Outcome
 from rlzoo.cli.show.tables import print_table
 from rlzoo.errors import UserError, unknown
-from rlzoo.runs.rerun import rerun_jobs
+from rlzoo.runs.job import Job
+from rlzoo.runs.rerun import picked_seeds, rerun_jobs
+from rlzoo.runs.retesting import false_accuracies
 from rlzoo.runs.verification import objections
 
 _SHOWN = SCORES[1:]
@@ -41,9 +43,15 @@ def _chosen(table: Table, entries: Sequence[str], tracks: Sequence[str], seeds: 
     return Table(row for row in chosen if not seeds or row.seed in seeds)
 
 
-def _outcome(stored: Table, rerun: Table) -> dict[str, Any]:
+def _reasons(stored: Table, rerun: Table, jobs: Sequence[Job]) -> Iterator[str]:
     again = {row.seed: row.run for row in rerun}
-    reasons = dict.fromkeys(reason for row in stored for reason in objections(row.run, again[row.seed]))
+    for row, job in zip(stored, jobs, strict=True):
+        yield from objections(row.run, again[row.seed])
+        yield from () if job.suite.engine.on_cluster else false_accuracies(row.run, job)
+
+
+def _outcome(stored: Table, rerun: Table, jobs: Sequence[Job]) -> dict[str, Any]:
+    reasons = dict.fromkeys(_reasons(stored, rerun, jobs))
     means = [{key: over_seeds(runs.values(key)).value for key in _SHOWN} for runs in (stored, rerun)]
     return {
         "algorithm": stored[0].algorithm,
@@ -64,13 +72,18 @@ def verify_entries(
     trusted: Sequence[str] = (),
 ) -> Outcome:
     batches: list[Table] = []
-    for runs in _chosen(read_results(folders).table, entries, tracks, seeds).by_algorithm.values():
+    table = read_results(folders).table
+    submitted = (row.run for row in _chosen(table, entries, tracks, ()) if row.run.is_compact)
+    if picked := next(picked_seeds(submitted), None):
+        raise UserError(f"{picked} Nothing was run.")
+    for runs in _chosen(table, entries, tracks, seeds).by_algorithm.values():
         # Unseeded, so that nobody knows beforehand which runs will be looked at.
         batches += (Table(random.sample(list(runs), min(sample, len(runs)))) if sample else runs).by_track.values()
     with tempfile.TemporaryDirectory() as scratch:
         roots = {Path(scratch, str(index)): stored for index, stored in enumerate(batches)}
-        require_success(run_batches([(root, rerun_jobs(each.runs, root, trusted)) for root, each in roots.items()]))
-        found = [_outcome(stored, read_results([root]).table) for root, stored in roots.items()]
+        jobs = {root: rerun_jobs(stored.runs, root, trusted) for root, stored in roots.items()}
+        require_success(run_batches(list(jobs.items())))
+        found = [_outcome(stored, read_results([root]).table, jobs[root]) for root, stored in roots.items()]
 
     def show() -> None:
         def figures(scores: dict[str, float | None]) -> str:

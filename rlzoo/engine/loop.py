@@ -86,7 +86,7 @@ class Trainer:
         metrics = {"step": step, **measured, **counts, **{f"start_{name}": value for name, value in start.items()}}
         metrics |= {key: float(value) for key, value in flatten(self.state, "state/", "/").items() if _is_number(value)}
         # An algorithm's metric never stands in for one of the engine's.
-        reserved = {*metrics, *EVALUATED, *(f"start_{name}" for name in EVALUATED), "non_finite", "stopped"}
+        reserved = {*metrics, *EVALUATED, "non_finite", "stopped"}
         metrics |= {f"algorithm_{name}" if name in reserved else name: value for name, value in updates.items()}
         self.steps_done = step
         if not all(math.isfinite(value) for value in metrics.values() if value is not None):

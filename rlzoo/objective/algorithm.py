@@ -20,6 +20,9 @@ from rlzoo.objective.batch import Batch, bounded_exp
 from rlzoo.objective.parts import Correction, NoTermError, Objective, Part, State, Term
 from rlzoo.objective.sources import Source, texts_of
 
+_OF_THE_UPDATE = {"loss", "rate_scale", "grad_norm", "grad_clipped", "updates"}
+"""A learner reads or writes metrics of these names, so an algorithm's own are renamed."""
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -47,7 +50,7 @@ class Algorithm:
         self.corrections = [part for part in parts.values() if isinstance(part, Correction)]
         self._preparing, self._scaling = self._overriding("prepare"), self._overriding("rate_scale")
         self._remembering = self._overriding("initial_state", "next_state")
-        self._texts = texts_of(description.parts)
+        self.texts = texts_of(description.parts)
         self._seconds = call_seconds() if any(source.target is None for source in description.parts) else 0
         # Its own stream, so that a probe's draws leave the trainer's sampling as it was.
         self._generator = torch.Generator().manual_seed(torch.initial_seed())
@@ -124,7 +127,7 @@ class Algorithm:
 
     def authors_errors(self) -> AbstractContextManager[None]:
         """Turns an error, an exit or a hang in a contributor's file into a message that points at their line."""
-        return guarded(self._texts, self._seconds)
+        return guarded(self.texts, self._seconds)
 
     def advantages(self, rewards: Tensor, lengths: Tensor | None = None) -> Tensor:
         """[prompts, group] rewards to advantages of the same shape. Without `lengths`, responses are equally long."""
@@ -245,7 +248,10 @@ class Algorithm:
         loss = -aggregate(values, batch, objective.aggregation, objective.norm_length)
         tokens = max(batch.counts.tokens, 1)
         metrics = {
-            name: float(per_token.detach().where(batch.mask, 0).sum()) / tokens
+            f"algorithm_{name}" if name in _OF_THE_UPDATE or name.startswith("start_") else name: float(
+                per_token.detach().where(batch.mask, 0).sum()
+            )
+            / tokens
             for each in (term, *weights)
             for name, per_token in each.metrics.items()
         }

@@ -12,9 +12,11 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
-from rlzoo.errors import UserError, unknown
+from rlzoo.errors import UserCodeError, UserError, unknown
 from rlzoo.files.user_code import digest, execute, guarded, helpers_of, read_code
 from rlzoo.objective.parts import Part
+from rlzoo.objective.reach import reaches
+from rlzoo.objective.traces import traces_undone
 
 ENTRY_POINT_GROUP = "rlzoo.algorithms"
 
@@ -73,8 +75,15 @@ def find(name: str) -> Source:
 @cache
 def part_class(source: Source) -> type[Part]:
     module_name, _, attribute = (source.target or "").partition(":")
-    with guarded(texts_of([source])):
+    if reach := next((each for each in reaches(texts_of([source])) if each.is_into_engine), None):
+        raise UserCodeError(f"{reach}, so the file was not run. An algorithm uses only the names of `import rlzoo`.")
+    with traces_undone() as changed, guarded(texts_of([source])):
         module = import_module(module_name) if module_name else execute(source.path, source.text, dict(source.helpers))
+    if changed:
+        del sys.modules[module.__name__]
+        raise UserCodeError(
+            f"{source.path} changes {changed[0]} as it loads, and other runs rely on that. Remove this."
+        )
     defined = [
         value
         for name, value in vars(module).items()

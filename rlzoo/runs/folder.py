@@ -45,9 +45,9 @@ class RunFolder:
         """Lock the folder, and start the run in it or take up the same run where it stopped or ended."""
         with exclusive(path):
             if not (path / RECORD).exists():
-                if found := [
-                    name for name in (METRICS, SAMPLES, CHECKPOINT, SHARDS, KEPT, MODEL) if (path / name).exists()
-                ]:
+                ours = (METRICS, SAMPLES, CHECKPOINT, SHARDS, KEPT, MODEL, DUMP)
+                taken = [name for name in ours if (path / name).exists()]
+                if found := taken + [each.name for each in token_files(path).values()]:
                     raise UserError(f"{path} holds {found[0]} but no {RECORD}. Choose another --out, or move it away.")
                 yield cls(path, wanted)
                 return
@@ -174,7 +174,7 @@ def _changes_since(stored: Record, wanted: Record) -> Iterator[str]:
             f"warning: The grader's rules have changed since this run began ({graders[0]} -> {graders[1]}), so its "
             "earlier and later steps are rewarded and tested differently. For one set of rules, use another --out."
         )
-    if moved := differences(before, after):
+    if moved := differences(before, {name: after.get(name) for name in before}):
         yield f"Resumed with other arithmetic, so figures may differ from an unbroken run's ({'; '.join(moved)})."
 
 

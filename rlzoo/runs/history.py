@@ -124,7 +124,9 @@ class History:
 
     @property
     def k3(self) -> Series:
-        return self["k3_kl"]
+        """Other trainers' logs and results of format 1 have only a spread of rho, and k3 goes as the square of that."""
+        spread = self["mismatch"]
+        return self["k3_kl"] if len(self["k3_kl"]) else Series(spread.steps, spread.values.clip(min=0) ** 2 / 2)
 
     @cached_property
     def span(self) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import rlzoo
 from rlzoo.engine.models.load_model import choose_device, device_for, model_folder, weights_hash
 from rlzoo.engine.settings import EngineSettings
 from rlzoo.errors import UserError
-from rlzoo.machine import cpu_name
+from rlzoo.machine import arithmetic, cpu_name
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.behaviour import behaviour
 from rlzoo.objective.sources import source_hash
@@ -82,6 +82,8 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
         hardware={
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(),
             "threads": engine.thread_count,
+            "platform": f"{platform.system()} {platform.machine()}",
+            "arithmetic": arithmetic(torch.backends.cpu.get_cpu_capability()),
         },
         notes=task.notes,
         parent=job.fork and Parent.of(read_record(job.fork.run), job.fork.run, job.fork.step),

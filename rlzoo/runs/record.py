@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from rlzoo.engine.settings import RunSettings
 from rlzoo.errors import UserError
 from rlzoo.files.tolerance import same_behaviour
+from rlzoo.machine import PORTABLE
 from rlzoo.runs import migrate
 from rlzoo.runs.suite import SuiteRecord
 from rlzoo.settings import differences
@@ -108,6 +109,11 @@ class Record(BaseModel):
     @property
     def is_over(self) -> bool:
         return self.status in ("finished", "collapsed")
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it really ran so that another machine can repeat it. Up to format 2, only the setting says."""
+        return self.settings.engine.portable and self.hardware.get("arithmetic", PORTABLE) == PORTABLE
 
     def command(self, seeds: list[int], out: str = "runs/again") -> str:
         """The command that repeats this run with these seeds."""

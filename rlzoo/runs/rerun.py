@@ -1,6 +1,9 @@
 """Holding stored rows to the code as it stands. A stored record is data: it never chooses code to run."""
 
-from collections.abc import Collection, Sequence
+import random
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rlzoo.errors import UserError
@@ -69,8 +72,25 @@ def require_publishable(runs: Sequence[StoredRun]) -> None:
         )
     if failing := sorted({run.record.algorithm.name for run in runs if run.record.algorithm.failed_rules}):
         raise UserError(f"{failing[0]} fails `rlzoo check`, so it cannot be ranked. Mend it, and run it again.")
+    for record in (run.record for run in runs if run.record.settings.engine.portable):
+        if not record.is_portable or "pytorch" in record.implementation:
+            raise UserError(
+                f"A run of {record.algorithm.name} was made without portable arithmetic or without the kernel, so "
+                "nobody could verify it. Run it again on Linux with AVX2 and a C++ compiler."
+            )
     if changed := changed_algorithms(runs):
         raise UserError(f"{', '.join(changed)} changed behaviour since these runs. Run them again first.")
+
+
+def picked_seeds(runs: Iterable[StoredRun]) -> Iterator[str]:
+    """What is wrong with each row of a built-in suite, as it stands, whose seeds are not that suite's."""
+    rows: dict[tuple[str, str, str], set[int]] = defaultdict(set)
+    for record in (run.record for run in runs if not run.record.suite.changes and not run.record.parent):
+        rows[record.suite.source, record.algorithm.name, record.track].add(record.settings.seed)
+    for (source, name, track), seeds in rows.items():
+        if (suite := shipped_suite(source)) and seeds not in ({*suite.seeds}, {*suite.seeds, *suite.more_seeds}):
+            ran, wanted = (", ".join(map(str, sorted(each))) for each in (seeds, suite.seeds))
+            yield f"{name} has seeds {ran} on {track}, but a row of {suite.name} needs exactly {wanted}."
 
 
 def _is_from_file(run: StoredRun) -> bool:
@@ -78,9 +98,11 @@ def _is_from_file(run: StoredRun) -> bool:
 
 
 def rerun_jobs(runs: Sequence[StoredRun], root: Path, trusted: Collection[str] = ()) -> list[Job]:
-    """For one entry's runs on one track."""
+    """For one entry's runs on one track. Each keeps the weights of its end, and of one late evaluation."""
     record, seeds = runs[0].record, [run.record.settings.seed for run in runs]
     jobs = grid_of_jobs(_safe_suite(record, trusted), [safe_spec(record, trusted)], [record.track], seeds, root)
     if changed := "; ".join(differences(record.conditions(), describe(jobs[0])[0].conditions())[:6]):
         raise UserError(f"The suite {record.suite.source} has changed since {record.algorithm.name} ran: {changed}.")
-    return jobs
+    every, steps = record.settings.evaluation.every, record.settings.steps
+    late = range(steps // every * every, steps // 2, -every) if every else ()
+    return [replace(job, keep_every=random.choice(late or [steps])) for job in jobs]

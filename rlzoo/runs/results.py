@@ -23,6 +23,7 @@ from rlzoo.runs.record import Record, parse_record, require_format
 from rlzoo.runs.stored import StoredRun, run_folders
 
 SUFFIX, MAX_BYTES = ".results.json.gz", 2**29
+_MOST_CONTAINERS = 2 * 10**6
 _SERIES = {
     *("step", "reward", "accuracy", "start_accuracy", "mismatch", "k3_kl", "probe_gap", "start_probe_gap", "entropy"),
     *("grad_norm", "grad_clipped", "length", "truncated", "non_finite", "stopped", "router_flips", "rate_scale"),
@@ -68,7 +69,7 @@ def compact(run: StoredRun, detail: bool = False) -> StoredRun:
 
     With `detail`, it keeps what the paper's claims and the early warning read too, which is several times as much.
     """
-    if isinstance(run.metrics, Columns):
+    if run.is_compact:
         return run
 
     def is_kept(key: str) -> bool:
@@ -90,6 +91,9 @@ def read_results(path: Path) -> list[StoredRun]:
         raise UserError(f"{path} is damaged: {error}.") from None
     if len(text) > MAX_BYTES:
         raise UserError(f"{path} unpacks to over the limit of {MAX_BYTES // 2**20} MB.")
+    # Each list or object costs many times its text once it is parsed.
+    if text.count(b"[") + text.count(b"{") > _MOST_CONTAINERS:
+        raise UserError(f"{path} holds over the limit of {_MOST_CONTAINERS:,} lists and objects.")
     try:
         stored = from_json(text)  # three times as fast as `json`
     except ValueError as error:

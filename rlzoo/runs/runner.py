@@ -1,23 +1,17 @@
-"""Many runs on all cores. Each worker process takes one run after another."""
+"""Many runs on all cores. Each has a process of its own."""
 
 import logging
-import multiprocessing
-import os
-import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from rlzoo.errors import RunError, UserCodeError, UserError, first_line
 from rlzoo.files.text import file_name, printable
-from rlzoo.machine import use_portable_arithmetic
 from rlzoo.objective.spec import algorithm
 from rlzoo.runs.adoption import adopt_runs
 from rlzoo.runs.early_warning import WATCHED
@@ -25,7 +19,8 @@ from rlzoo.runs.job import Job, describe, stored_record, with_behaviour
 from rlzoo.runs.stored import METRICS, StoredRun, read_record, run_folders
 from rlzoo.runs.suite import Suite
 from rlzoo.runs.tracking import Tracker
-from rlzoo.runs.training import lacks_model, train
+from rlzoo.runs.training import OnNotes, lacks_model, train
+from rlzoo.runs.workers import Send, start, stop
 from rlzoo.settings import differences
 
 OnStep = Callable[[Job, dict[str, Any]], None]
@@ -77,7 +72,7 @@ def loadable(specs: Sequence[str]) -> tuple[list[str], list[str]]:
     return sound, broken
 
 
-def unfinished(jobs: Sequence[Job], root: Path, on_notes: Callable[[Sequence[str]], None]) -> list[Job]:
+def unfinished(jobs: Sequence[Job], root: Path, on_notes: OnNotes) -> list[Job]:
     """The jobs still to run. Anything that would clash with what `root` holds is refused first."""
     examples = {(job.algorithm.name, job.track): job for job in jobs}
     task = describe(jobs[0])[2]
@@ -108,62 +103,48 @@ def _is_done(job: Job) -> bool:
     return not lacks_model(job) or StoredRun.read(job.folder).diverged
 
 
-def run_all(jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable[[Job], None]) -> list[Failure]:
+def run_all(
+    jobs: Sequence[Job], workers: int, on_step: OnStep, on_end: Callable[[Job], None], on_notes: OnNotes | None = None
+) -> list[Failure]:
     """One run's failure does not stop the others, but those that would repeat it are not tried."""
     waiting, failures = deque(jobs), []
     busy: dict[Any, tuple[Any, Job]] = {}
-    context = multiprocessing.get_context("spawn")
-    processes: list[Any] = []
-
-    def assign(connection: Any = None, process: Any = None) -> None:
-        if connection is None:
-            connection, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, len(processes) > 0))
-            processes.append(process)
-            _start(process)
-            theirs.close()
-        busy[connection] = (process, waiting.popleft())
-        connection.send(busy[connection][1])
-
     try:
         while waiting or busy:
             while waiting and len(busy) < workers:
-                assign()
+                job = waiting.popleft()
+                process, connection = start(partial(_work, job, job is not jobs[0]), job.suite.engine.portable)
+                busy[connection] = (process, job)
             ready: list[Any] = wait(list(busy))
             for connection in ready:
                 process, job = busy[connection]
-                try:
-                    kind, content = connection.recv()
-                except (EOFError, ConnectionError):
-                    process.join()
-                    kind, content = (
-                        "died",
-                        (f"its process ended with status {process.exitcode}; it may have run out of memory",),
-                    )
+                kind, content = _next_report(process, connection)
                 if kind == "step":
                     on_step(job, content)
-                    continue
-                del busy[connection]
-                failures += [Failure(job, *content)] if content else []
-                on_end(job)
-                for doomed in _doomed(failures[-1], waiting) if content else ():
-                    waiting.remove(doomed)
-                    failures.append(replace(failures[-1], job=doomed))
-                    on_end(doomed)
-                if waiting and kind != "died":
-                    assign(connection, process)
+                elif kind == "warning":
+                    print(printable(f"{job.label}: {content}"), file=sys.stderr)
+                elif kind == "notes" and on_notes:
+                    on_notes(content)
+                elif kind == "end":
+                    process.join(10)
+                    stop(busy.pop(connection)[0])
+                    failures += [Failure(job, *content)] if content else []
+                    on_end(job)
+                    for doomed in _doomed(failures[-1], waiting) if content else ():
+                        waiting.remove(doomed)
+                        failures.append(replace(failures[-1], job=doomed))
+                        on_end(doomed)
     finally:
-        _stop(processes, [process for process, _ in busy.values()])
+        stop(*(process for process, _ in busy.values()))
     return failures
 
 
-def _start(process: Any) -> None:
-    """A spawned process would first run the caller's script again, which few scripts guard against."""
-    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+def _next_report(process: Any, connection: Connection) -> tuple[str, Any]:
     try:
-        process.start()
-    finally:
-        sys.modules["__main__"] = script
+        return connection.recv()
+    except (EOFError, ConnectionError):
+        process.join()
+        return "end", (f"its process ended with status {process.exitcode}; it may have run out of memory",)
 
 
 def _doomed(failure: Failure, waiting: Iterable[Job]) -> list[Job]:
@@ -177,37 +158,16 @@ def _doomed(failure: Failure, waiting: Iterable[Job]) -> list[Job]:
     return [other for other in waiting if blamed and other.algorithm is job.algorithm]
 
 
-def _stop(processes: list[Any], running: list[Any]) -> None:
-    # SIGTERM lets a running worker record the interruption.
-    for process in running:
-        process.terminate()
-    for process in processes:
-        process.join(10 if process in running else 0)
-        process.kill()
-        process.join()
-
-
-def _serve(connection: Connection, quiet: bool) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _work(job: Job, quiet: bool, send: Send) -> None:
     logging.getLogger("rlzoo").disabled = quiet  # one worker's warnings are enough
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
     def report(metrics: dict[str, Any]) -> None:
-        connection.send(("step", {name: metrics.get(name) for name in ("step", *WATCHED)}))
+        send(("step", {name: metrics.get(name) for name in ("step", *WATCHED)}))
 
-    try:
-        while True:
-            tell = partial(_tell, job := connection.recv())
-            if job.suite.engine.portable:
-                use_portable_arithmetic()
-            connection.send(("end", outcome_of(partial(train, job, report, on_restart=tell, on_warning=tell))))
-    except (KeyboardInterrupt, EOFError, ConnectionError):
-        return
+    def warn(message: str) -> None:
+        send(("warning", message))
 
-
-def _tell(job: Job, message: str) -> None:
-    print(printable(f"{job.label}: {message}"), file=sys.stderr)
+    send(("end", outcome_of(partial(train, job, report, lambda notes: send(("notes", notes)), warn, warn))))
 
 
 def outcome_of(work: Callable[[], object]) -> tuple[str, bool] | None:
@@ -219,10 +179,3 @@ def outcome_of(work: Callable[[], object]) -> tuple[str, bool] | None:
     except Exception as error:
         return f"{type(error).__name__}: {first_line(error)}", False
     return None
-
-
-def _exit_with_parent() -> None:
-    """After `kill -9` of the command, an orphan would keep its run's folder locked."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

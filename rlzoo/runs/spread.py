@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from rlzoo.runs.job import Job
 from rlzoo.runs.runner import Failure, OnStep, outcome_of
 from rlzoo.runs.stored import read_metrics
 from rlzoo.runs.training import train
+from rlzoo.runs.workers import unpack
 
 _POLL_SECONDS = 2
 
@@ -38,14 +40,16 @@ def runs_at_a_time(engine: EngineSettings) -> int:
     return _needs(engine)[1]
 
 
-def _run(job: Job, root: Path, directory: Path, environment: dict[str, str]) -> tuple[str, bool] | None:
+def _run(
+    job: bytes, portable: bool, root: Path, directory: Path, environment: dict[str, str]
+) -> tuple[str, bool] | None:
     def work() -> None:
         os.environ.update(environment)
         require_shared(root, directory)
         if ray.get_gpu_ids():
             require_cuda()
         os.chdir(directory)  # the job's paths may be relative
-        train(job)
+        train(unpack(job, portable))
 
     return outcome_of(work)
 
@@ -53,16 +57,17 @@ def _run(job: Job, root: Path, directory: Path, environment: dict[str, str]) -> 
 def spread_all(
     jobs: Sequence[Job], root: Path, workers: int, on_step: OnStep, on_end: Callable[[Job], None]
 ) -> list[Failure]:
-    """A run whose process or node is lost resumes elsewhere. Progress is read from the run folders."""
+    """Each run has a new process, and resumes elsewhere if that is lost. Progress is read from the run folders."""
     suite, waiting, failures = jobs[0].suite, deque(jobs), []
     options: dict[str, Any] = {"scheduling_strategy": "SPREAD", "max_retries": suite.cluster.restarts}
-    task = ray.remote(_run).options(**_needs(suite.engine)[0], **options)
+    task = ray.remote(max_calls=1)(_run).options(**_needs(suite.engine)[0], **options)
     running: dict[Any, Job] = {}
     shown: dict[Path, int] = {}
     try:
         while waiting or running:
             while waiting and len(running) < workers:
-                running[task.remote(waiting[0], root.resolve(), Path.cwd(), inherited())] = waiting[0]
+                packed = pickle.dumps(waiting[0]), suite.engine.portable
+                running[task.remote(*packed, root.resolve(), Path.cwd(), inherited())] = waiting[0]
                 shown[waiting.popleft().folder] = 0
             ended = ray.wait(list(running), timeout=_POLL_SECONDS)[0]
             for job in running.values():

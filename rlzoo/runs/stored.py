@@ -12,7 +12,7 @@ from typing import Any, Self
 from rlzoo.errors import UserError
 from rlzoo.files.text import first_bytes, printable
 from rlzoo.files.writing import whole_lines
-from rlzoo.runs.history import History
+from rlzoo.runs.history import Columns, History
 from rlzoo.runs.record import Record, parse_json, parse_record, require_format
 
 RECORD, METRICS, SAMPLES, MODEL = "run.json", "metrics.jsonl", "samples.jsonl", "model"
@@ -136,6 +136,11 @@ class StoredRun:
         """By the series, so that a run cut short cannot pass for a whole one."""
         stopped = any(line.get("stopped") for line in self.metrics[-1:])
         return self.record.is_over and (self.steps_made == self.record.settings.steps or stopped or self.diverged)
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it was read from a results file."""
+        return isinstance(self.metrics, Columns)
 
     @property
     def diverged(self) -> bool:

@@ -60,6 +60,8 @@ class Suite(Workload):
     """What `rlzoo bench` runs when it is given none."""
     seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0, 1, 2), min_length=1)
     """Each algorithm runs once with each."""
+    more_seeds: tuple[Annotated[int, Field(ge=0)], ...] = ()
+    """Those that the board's leaders run too. A published row has all of them or none."""
     bounds_tuned_for: int | None = Field(default=None, ge=1)
     """The response limit that default bounds on per-response means suit. Without it they are not scaled."""
     tracks: dict[str, SuiteTrack] = Field(default={"exact": SuiteTrack()}, min_length=1)
@@ -132,7 +134,7 @@ def _shipped_files() -> dict[str, Path]:
 
 def listed_suites() -> list[str]:
     """Those in retired/ still run by name, so that stored runs and users' suites keep their meaning."""
-    return [name for name, path in _shipped_files().items() if path.parent.name != "retired"]
+    return sorted(name for name, path in _shipped_files().items() if path.parent.name != "retired")
 
 
 @cache

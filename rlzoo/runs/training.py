@@ -48,9 +48,9 @@ def train(
         while not folder.record.is_over:
             try:
                 if not (job.folder / CHECKPOINT).exists():
-                    progress.vet(algorithm, failed_rules(algorithm))
+                    progress.vet(algorithm)
                 with open_backend(model, record.settings, task, job.folder, job.ray_address) as backend:
-                    folder.record = folder.record.model_copy(update={"implementation": backend.implementation})
+                    progress.runs_on(backend.implementation)
                     progress.train(Trainer(algorithm, task, backend, record.settings))
             except BaseException as error:
                 _record_stop(folder, error)
@@ -119,13 +119,27 @@ class _Progress:
         self._settings, self._lines = folder.record.settings, list[Metrics]()
         self._restarts, self._saved_at = 0, time.monotonic()
 
-    def vet(self, algorithm: Algorithm, failed_rules: tuple[str, ...]) -> None:
+    def vet(self, algorithm: Algorithm) -> None:
         record = with_behaviour(self._folder.record, algorithm)
-        checked = record.algorithm.model_copy(update={"failed_rules": failed_rules})
+        checked = record.algorithm.model_copy(update={"failed_rules": failed_rules(algorithm)})
         self._folder.record = record.model_copy(update={"algorithm": checked})
         if checked.failed_rules:
             rules = ", ".join(checked.failed_rules)
             self._warn(f"{algorithm.name} fails `rlzoo check` ({rules}). It is never ranked, and may resume wrongly.")
+
+    def runs_on(self, implementation: str) -> None:
+        record = self._folder.record
+        if record.implementation and not record.implementation.endswith(implementation):
+            self._warn(f"It began on {record.implementation} and goes on with {implementation}, whose figures differ.")
+            implementation = f"{record.implementation}, then {implementation}"
+        self._folder.record = record.model_copy(
+            update={"implementation": max(record.implementation, implementation, key=len)}
+        )
+        if self._settings.engine.portable and not record.is_portable:
+            self._warn(
+                "Portable arithmetic is not in use, so this run repeats only on this kind of machine, and cannot be "
+                "verified or published. That needs Linux on x86-64 with AVX2."
+            )
 
     def may_restart(self) -> bool:
         """A failure before the first step would only repeat. Each checkpoint renews the allowance."""

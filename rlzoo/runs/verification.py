@@ -7,6 +7,7 @@ from rlzoo.files.tolerance import same_behaviour
 from rlzoo.runs.history import columns_of
 from rlzoo.runs.results import in_blocks, to_four_digits
 from rlzoo.runs.stored import StoredRun
+from rlzoo.runs.suite import STANDARD
 
 # Every results file has had these, and a score could rise if one were left out.
 _NEVER_LEFT_OUT = {"step", "accuracy", "start_accuracy", "reward", "entropy", "length", "non_finite", "stopped"}
@@ -15,6 +16,7 @@ _NEVER_LEFT_OUT = {"step", "accuracy", "start_accuracy", "reward", "entropy", "l
 def first_difference(stored: StoredRun, other: StoredRun) -> int | None:
     """The first step at which `other` lacks a figure of `stored`, or has another, to four digits."""
     keys, size = _NEVER_LEFT_OUT | columns_of(stored.metrics).keys(), max(stored.block, other.block)
+    keys |= {"k3_kl"} if stored.record.suite.name == STANDARD else set()
     lines = (
         [to_four_digits({key: line[key] for key in keys & line.keys()}) for line in in_blocks(run, size).metrics]
         for run in (stored, other)
@@ -41,5 +43,7 @@ def _excuse(stored: StoredRun, rerun: StoredRun) -> str:
     before, now = ((run.record.versions.get("torch"), run.record.implementation) for run in (stored, rerun))
     if before != now:
         return " (it ran with torch {} on the {} path, and now with {} on the {})".format(*before, *now)
-    elsewhere = stored.record.hardware != rerun.record.hardware and not stored.record.settings.engine.portable
-    return " (without engine.portable, a run repeats only on the kind of machine that made it)" * elsewhere
+    if stored.record.is_portable and rerun.record.is_portable:
+        return ""
+    elsewhere = stored.record.hardware != rerun.record.hardware
+    return " (without portable arithmetic, a run repeats only on the kind of machine that made it)" * elsewhere

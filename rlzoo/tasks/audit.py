@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from rlzoo.errors import UserError
 from rlzoo.files.text import plain_name
-from rlzoo.tasks.grading.gold import gold_answer
+from rlzoo.tasks.grading.gold import as_asked, gold_answer
 from rlzoo.tasks.grading.grader import Grade, Judgement, shared_grader
 from rlzoo.tasks.problem_rows import read_rows
 from rlzoo.tasks.settings import GraderName, TaskSettings
 
 _RESPONSE_KEYS = ("response", "responses", "completion", "completions", "output", "outputs", "generation", "prediction")
 _GOLD_KEYS = ("reward_model", "gold", "ground_truth", "gts", "expected_answer", "answer", "final_answer", "target")
+_QUESTION_KEYS = ("question", "problem", "prompt", "input")
 _RECORDED_KEYS = ("correct", "acc", "reward", "score")
 
 
@@ -96,7 +97,10 @@ def _choose_columns(names: Sequence[str], response: str | None, answer: str | No
 def _cases(row: Mapping[str, Any], columns: Mapping[str, str], place: str) -> Iterator[_Case]:
     if missing := [columns[role] for role in ("response", "answer") if columns[role] not in row]:
         raise UserError(f"{place}: the row has no {missing[0]}, which the first row has.")
-    gold, held = _gold(row[columns["answer"]], place), row[columns["response"]]
+    held, question = row[columns["response"]], next((str(row[key]) for key in _QUESTION_KEYS if key in row), "")
+    if str(next(iter(row.values()))).strip().lower() in ("total", "totals"):
+        raise UserError(f"{place}: this is a row of totals, and no response. Remove it.")
+    gold = as_asked(_gold(row[columns["answer"]], place), lambda: question)
     several = isinstance(held, list) and not any(isinstance(each, Mapping) for each in held)
     responses = held if several else [held]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlzoo.errors import UserError
 from rlzoo.files.text import MAX_LINE_CHARACTERS, plain_name
-from rlzoo.tasks.grading.gold import canonical, gold_answer, stated_answer
+from rlzoo.tasks.grading.gold import as_asked, canonical, gold_answer, stated_answer
 from rlzoo.tasks.multiple_choice import (
     Choices,
     choices_in,
@@ -115,7 +115,7 @@ class Columns:
         key, text = self._answer_text(row)
         if choices := self._choices(row):
             return gold_choice(text, choices, self._reading, self._letters_only)
-        return gold_answer(text, key == "solution" and not self._chosen)
+        return as_asked(gold_answer(text, key == "solution" and not self._chosen), lambda: self.messages(row)[-1][1])
 
     def _answer_text(self, row: Row) -> tuple[str, str]:
         key, value = self._take(row, self._answer_keys(row), "answer")

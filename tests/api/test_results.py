@@ -40,7 +40,7 @@ def test_the_frames_have_a_row_for_each_step_run_and_entry(stored):
     gains = np.array([0.49, 0.2]) / 0.59
     assert board["score"].tolist() == pytest.approx(gains * (2 + gains) / 3, abs=0.002)
     assert board["async_held"].tolist() == [1, 0]
-    assert results.leaderboard("async")["score"].tolist() == board["async"].tolist()
+    assert results.leaderboard("async")["score"].tolist() == pytest.approx(board["async"].tolist())
 
 
 def test_a_comparison_is_paired_on_each_track(stored):

@@ -15,7 +15,7 @@ from rlzoo.objective.check.state import own_state
 from rlzoo.objective.check.trials import trial_batch
 from rlzoo.objective.samples import sample_lines
 
-OPENING = """import collections, functools, itertools, logging, os, random, numpy, rlzoo, torch
+OPENING = """import collections, functools, itertools, logging, random, numpy, rlzoo, torch
 from rlzoo.algorithms.grpo import GRPO
 {top}
 class Mine(GRPO):
@@ -119,10 +119,10 @@ def test_caches_constants_and_the_state_itself_pass(top, member, tmp_path):
     assert faults(written(tmp_path, top, member)) == {}
 
 
-def test_a_sound_stateful_algorithm_passes_and_is_audited(cli, tmp_path):
+def test_a_sound_stateful_algorithm_passes(cli, tmp_path):
     (tmp_path / "cautious.py").write_text(CAUTIOUS)
     result = cli.json("check", "cautious.py")
-    assert (result["passed"], len(result["audit"]), len(result["audit_notes"])) == (True, 10, 2)
+    assert (result["passed"], result["drift"]) == (True, 1)
 
 
 def test_the_guides_stateful_example_passes(tmp_path):
@@ -140,6 +140,6 @@ def test_the_check_leaves_the_algorithm_and_the_generator_as_they_were(tmp_path)
 
 
 def test_an_imagined_line_has_every_metric_of_a_real_one():
-    real = trainer("dapo+tis+surge-decay", "quantized", "evaluation.every=1", "engine.replay=r3")
+    real = trainer("dapo+tis+surge-decay", "quantized", "evaluation.every=0", "engine.replay=r3")
     (imagined,) = sample_lines(real.algorithm, trial_batch(real.algorithm, 0), range(1, 2))
     assert real.step().keys() - imagined.keys() == set()

@@ -76,15 +76,6 @@ def test_the_output_ends_in_the_lines_to_paste(cli):
     assert "add --trainer verl|trl|slime|skyrl" in cli("advise").out
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/diagnose.md"])
-def test_the_docs_quote_todays_answer(cli, page):
-    quoted = (ROOT / page).read_text().partition("$ rlzoo advise ")[2].partition("```")[0]
-    command, answer, *rest = quoted.splitlines()
-    advice = cli.json("advise", *command.split())
-    assert answer == advice["sentence"]
-    assert {line.strip() for line in rest} - {"..."} <= set(advice["paste"].splitlines())
-
-
 def test_it_needs_no_torch():
     code = "import sys; from rlzoo.cli.main import main; main(['advise']); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

@@ -84,15 +84,16 @@ def test_eval_resumes_to_the_same_result(cli, tmp_path):
     assert "different evaluation" in cli.refusal(*command, "--seed", 1)
 
 
-def test_a_start_model_that_is_made_again_is_one_that_eval_reads(cli, tmp_path):
+def test_a_start_model_that_is_made_again_is_one_that_eval_reads(cli, tmp_path, capsys):
     remake(out=tmp_path / "mine", steps=3)
+    capsys.readouterr()
     assert cli.json("eval", "--model", "mine", "--limit", 4, "--max-tokens", 8)["problems"] == 4
     with pytest.raises(SystemExit, match="already holds"):
         remake(out=tmp_path / "mine")
 
 
 def test_reproduce_trains_what_a_claim_needs_and_draws_its_figures(cli, tmp_path):
-    result = cli.json("reproduce", "tis", "--seeds", 0, 1, "--out", "claims", "--workers", 1, *TINY)
+    result = cli.json("reproduce", "tis", "--seeds", 0, 1, "--out", "claims", "--workers", 1, "--steps", 12, *ON_SMALL)
     assert [(each["claim"], each["seeds"]) for each in result["claims"]] == [("tis", 2)]
     assert sorted(path.stem for path in tmp_path.glob("claims/*.png")) == [f"figure-{n}" for n in (2, 3, 7, 9)]
     assert "no runs of gspo" in cli.refusal("reproduce", "gspo", "--stored", "claims")

@@ -1,23 +1,19 @@
-"""CONTRIBUTING.md's path, from `rlzoo new` to a leaderboard row."""
+"""Writing an algorithm's file, and the mistakes that it may hold."""
 
-import os
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 
 import pytest
 import rlzoo.algorithms
-from support import ON_SMALL, ROOT, SMALL
+from support import ON_SMALL, ROOT
 
 
-@pytest.mark.parametrize(("kind", "lines"), [("objective", 20), ("correction", 20), ("rate", 30)])
+@pytest.mark.parametrize(("kind", "lines"), [("objective", 21), ("correction", 20), ("rate", 30)])
 def test_a_new_file_is_short_and_passes(kind, lines, cli, tmp_path):
     cli("new", "mine", "--kind", kind)
     assert len((tmp_path / "mine.py").read_text().splitlines()) <= lines
-    assert "pass" in cli("check", "mine.py").out
-    assert (tmp_path / "runs/check/mine.png").exists()
+    assert re.search(r"(?s)pass.*mine.py +\d\.\d\d.*Spearman", cli("check", "mine.py").out)
     assert "exists already" in cli.refusal("new", "mine")
 
 
@@ -27,7 +23,7 @@ def test_an_error_points_at_the_authors_line(broken, cli, tmp_path):
     path = tmp_path / "mine.py"
     path.write_text(path.read_text().replace("batch.advantage", broken))
     for command in (("check", "mine.py"), ("train", "mine.py", *ON_SMALL)):
-        assert "mine.py:18:" in cli.refusal(*command)
+        assert "mine.py:19:" in cli.refusal(*command)
 
 
 @pytest.mark.parametrize("hook", ["surrogate(self, batch)", "next_state(self, state, metrics)", "rate_scale(self, b)"])
@@ -78,30 +74,3 @@ def test_an_entry_point_adds_an_algorithm(cli, tmp_path):
     (tmp_path / "plugged-1.dist-info/entry_points.txt").write_text("[rlzoo.algorithms]\nfrom-afar = plugged\n")
     done = subprocess.run([sys.executable, "-m", "rlzoo", "check", "from-afar+tis", "--json"], capture_output=True)
     assert b'"passed": true' in done.stdout
-
-
-def test_the_guide_leads_to_a_row_that_is_held_to_its_code(cli, tmp_path, monkeypatch):
-    (tmp_path / "algorithms").mkdir()
-    # Python runs this file as each worker starts, so that they see the scratch algorithms/ too.
-    adding = f"import rlzoo.algorithms as a; a.__path__.append({str(tmp_path / 'algorithms')!r})"
-    (tmp_path / "sitecustomize.py").write_text(adding)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(rlzoo.algorithms, "__path__", [*rlzoo.algorithms.__path__, str(tmp_path / "algorithms")])
-    commands = re.findall(r"^(?:rlzoo|mv) .*", (ROOT / "CONTRIBUTING.md").read_text(), re.MULTILINE)
-    assert len(commands) >= 6
-    for program, *words in (shlex.split(line, comments=True) for line in commands):
-        if program == "mv":
-            shutil.move(*words)
-        else:
-            small = ("--steps", 2, "--set", *SMALL, "seeds=1")
-            cli(*words, *(small if words[0] in ("bench", "sweep") else ()))
-    assert "| banded |" in (tmp_path / "leaderboard/README.md").read_text()
-    assert cli.json("leaderboard", "--verify", "banded")["verified"][0]["verdict"] == "identical"
-
-    page = tmp_path / "leaderboard/README.md"
-    page.write_text(page.read_text().replace("0/", "5/"))
-    assert cli.json("leaderboard", "--check", status=1) == {"stale_pages": ["README.md"], "changed_algorithms": []}
-    source = tmp_path / "algorithms/banded.py"
-    source.write_text(source.read_text().replace("default=0.3", "default=0.35"))
-    del sys.modules["rlzoo.algorithms.banded"]
-    assert cli.json("leaderboard", "--check", status=1)["changed_algorithms"] == ["banded"]

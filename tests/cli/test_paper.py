@@ -31,11 +31,11 @@ def test_chosen_rivals_join_on_the_tracks_that_were_run(cli, folders):
     assert {track: [row["algorithm"] for row in rows] for track, rows in found["tracks"].items()} == {
         "quantized": [MINE, "tis", "grpo"]
     }
-    assert [(gap["rival"], gap["better"]) for gap in found["differences"]] == [("tis", "tie"), ("grpo", "tie")]
-    assert found["differences"][0]["seeds_needed"] > found["differences"][1]["seeds_needed"]
+    assert [(gap["rival"], gap["better"]) for gap in found["differences"]] == [("grpo", MINE), ("tis", "tie")]
+    assert found["differences"][0]["seeds_needed"] < found["differences"][1]["seeds_needed"]
     texts = set(ElementTree.parse(folders / "c.svg").getroot().itertext())
     assert {MINE, "tis", "grpo", "quantized", "training reward", "k3: the sampler's KL from the learner"} <= texts
-    assert (folders / "t.tex").read_text().startswith(r"\begin{tabular}{lccccc}")
+    assert (folders / "t.tex").read_text().startswith(r"\begin{tabular}{llcccccc}")
     assert not (folders / "mine/index.html").exists()
     assert "seeds_needed is how many" in cli(*words[:5]).out
     assert cli.json("compare", MINE, "tis", "mine")["rows"][0]["track"] == "quantized"
@@ -45,7 +45,7 @@ def test_every_table_says_what_an_entry_was_developed_on(cli, tmp_path):
     store([*entry(named("odds", developed_on="standard"), [0.9]), *entry("tis", [0.9])], tmp_path / "mixed")
     printed = cli("leaderboard", "mixed", "--table", "t.tex", "t.csv").out
     latex = (tmp_path / "t.tex").read_text()
-    assert latex.startswith(r"\begin{tabular}{lccccc}")
+    assert latex.startswith(r"\begin{tabular}{llcccccc}")
     assert printed.count("odds (developed on standard)") == latex.count("(developed on standard)") == 1
     origins = pd.read_csv(tmp_path / "t.csv", index_col="algorithm", keep_default_na=False)["developed_on"]
     assert dict(origins) == {"odds": "standard", "tis": ""}
@@ -75,5 +75,5 @@ def test_a_mask_drops_the_tokens_that_a_cap_keeps(cli):
     assert harsh.dropped == harsh.dropped_alone == (pytest.approx(max(harsh.logged[0].values()), abs=0.02), 0)
     assert harsh.dropped[0] > 0.1
     found = cli.json("check", "icepop", "--against", "grpo")
-    biases = [audit[4]["bias"]["own"]["relative_norm"] for audit in (found["audit"], found["against"]["audit"])]
-    assert 0 < biases[0] != biases[1]
+    assert (found["drift"] < 0.1, found["against"]["drift"], found["drift_spearman"] >= 0.7) == (True, 1, True)
+    assert cli.json("check", "dapo", "--against", "grpo")["against"]["settings"]["eps_high"] == [0.28, 0.2]

@@ -80,12 +80,12 @@ def test_the_relative_clip_cuts_the_same_spikes_at_any_scale(scale):
     assert moves == pytest.approx([scale * move for move in (2, 2, 6, 0, 3 * 2.04, 1)])
 
 
-def test_the_four_conditions_make_as_many_updates_of_one_size():
-    for name in ("standard", "standard-gpu"):
-        suite = load_suite(name)
-        runs = [suite.run_settings(track, 0) for track in suite.axes]
-        assert {(run.total_updates, run.rollout.prompts / run.optimiser.updates) for run in runs} == {(2400, 8)}
-        assert [run.sampler.staleness * run.optimiser.updates for run in runs] == [0, 0, 14, 0]
+@pytest.mark.parametrize("name", ["standard", "standard-gpu"])
+def test_the_four_conditions_make_updates_of_the_sizes_that_the_rules_state(name):
+    runs = [(suite := load_suite(name)).run_settings(track, 0) for track in load_suite(name).conditions]
+    sizes = [(run.total_updates, run.rollout.prompts / run.optimiser.updates) for run in runs]
+    assert (suite.conditions[0], sizes[1:]) == ("routing", [(2400, 8)] * 3)
+    assert [run.sampler.staleness * run.optimiser.updates for run in runs] == [0, 0, 14, 0]
 
 
 def test_parts_that_refine_each_others_base_run_on_the_refined_one():

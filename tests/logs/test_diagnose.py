@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -151,7 +152,7 @@ def test_limits_and_foreign_content(cli, tmp_path, monkeypatch):
     (tmp_path / "a.log").write_text("{'reward': __import__('os').mkdir('ran'), 'entropy': 0.5}\n")
     assert diagnosed(cli, "a.log")[0]["verdict"] == "too-short"
     assert not (tmp_path / "ran").exists()
-    (tmp_path / "a.pkl").write_bytes(b"\x80\x04.")
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"reward": [0.5, 0.25]}))
     assert "pickles are never read" in cli.refusal("diagnose", "a.pkl")
     monkeypatch.setattr(text, "MAX_LINE_CHARACTERS", 20)
     assert "a.log:1: the line is over the limit" in cli.refusal("diagnose", "a.log")

@@ -33,7 +33,8 @@ def is_within(old, new):
 def assert_whole(written, record):
     """What has no place in today's record is kept under `retired`."""
     now = record.model_dump(mode="json")
-    assert is_within(written, now | {"suite": now["suite"] | now["retired"]})
+    renamed = {"source": now["suite"]["source"].replace("quick-1", "quick")}
+    assert is_within(written, now | {"suite": now["suite"] | now["retired"] | renamed})
 
 
 def same_figures(old, new):
@@ -52,6 +53,7 @@ def test_runs_and_results_give_the_row_that_they_gave(cli, stored, source):
     (old,) = json.loads((stored / "leaderboard.json").read_text())["tracks"]["stale"]
     (new,) = cli.json("leaderboard", source, "--out", "again")["tracks"]["stale"]
     assert same_figures(old, new)
+    assert new["rank"] == 1
 
 
 def test_a_checkpoint_loads_whole(stored):
@@ -101,6 +103,7 @@ def test_format_2_gives_the_row_that_it_gave(cli, second, source):
     (old,) = json.loads((second / "leaderboard.json").read_text())["tracks"]["stale"]
     (new,) = cli.json("leaderboard", source, "--out", "again")["tracks"]["stale"]
     assert same_figures(old, new)
+    assert new["rank"] == 1
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from rlzoo.cli.main import main
 from rlzoo.runs import export
 from rlzoo.runs.checkpoints import find_checkpoint, kept_checkpoints
 from rlzoo.runs.stored import StoredRun, read_record
+from rlzoo.runs.suite import load_suite
 from rlzoo.runs.training import no_answer_warning
 
 TRAIN = ("train", "grpo", "--suite", str(ROOT / "tests/stored/format-2/suite.toml"))
@@ -130,7 +131,7 @@ def test_a_damaged_checkpoint_with_no_kept_one_is_named(run, cli):
 @pytest.mark.parametrize("name", ["run.json", "samples.jsonl", "tokens-1.json", "tokens-4.json"])
 def test_a_later_format_is_refused_and_nothing_is_written(name, run, cli):
     text = (run / name).read_text()
-    (run / name).write_text(text.replace('"format": 1', '"format": 9').replace('"format": 2', '"format": 9'))
+    (run / name).write_text(text.replace('"format": 1', '"format": 9').replace('"format": 3', '"format": 9'))
     before = contents(run)
     for command in (AGAIN, LONGER, ("train", "tis", "--from", "run@2", "--out", "fork")):
         assert f"run/{name}" in (told := cli.refusal(*command))
@@ -193,16 +194,22 @@ def ran(tmp_path):
     ],
 )
 def test_a_fork_takes_no_code_from_its_parents_record(suite, run, ran, cli):
-    edit_record(run, lambda record: record["suite"].update(suite))
+    def doctor(record):
+        record["suite"].update(suite)
+        named = load_suite(record["suite"]["source"], record["suite"]["changes"])
+        record["settings"] |= named.model_dump(mode="json", include={"task", "engine", "vllm"})
+
+    edit_record(run, doctor)
     assert "name it yourself" in cli.refusal("train", "tis", "--from", "run@2", "--out", "fork")
     assert not ran.exists()
 
 
 def test_a_fork_runs_the_code_that_the_user_names_and_no_other(run, ran, cli):
     fork = ("train", "tis", "--from", "run@2", "--out", "fork", "--reward")
-    changes = ["task.reward=mine.py", 'task={"reward": "marker.py"}']
-    edit_record(run, lambda record: record["suite"].update(changes=changes))
-    assert "task.reward=marker.py" in cli.refusal(*fork, "mine.py")
+    edit_record(run, lambda record: record["settings"]["task"].update(reward="marker.py"))
+    assert "task.reward=marker.py" in cli.refusal(*fork[:-1])
+    (run.parent / "mine.py").write_text("def reward(response, problem):\n    return 0.5\n")
+    assert cli.json(*fork, "mine.py", "--out", "other")["last"]["reward"] == 0.5
     assert not ran.exists()
     assert cli.json(*fork, "marker.py")["last"]["reward"] == 1
     assert ran.exists()
@@ -222,7 +229,7 @@ def test_export_eval_and_a_fork_run_no_code_that_a_record_names(run, ran, cli, m
     edit_record(run, doctor)
     cli("export", "run@2", "--out", "model")
     cli("eval", "--model", "run/model", "--limit", 2, "--max-tokens", 4)
-    cli("train", "tis", "--from", "run@2", "--out", "fork")
+    assert "name it yourself" in cli.refusal("train", "tis", "--from", "run@2", "--out", "fork")
     edit_record(run, lambda record: record["settings"]["engine"].update(sampler="vllm"))
     opened = []
     monkeypatch.setattr(export, "open_backend", cluster)

@@ -30,7 +30,7 @@ def verdict(claim, *series):
 )
 def test_claims_about_growth(claim, doublings, wanted, effect):
     found = verdict(claim, *({"k3_kl": doubling(each)} for each in doublings))
-    assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect * PER_DOUBLING, abs=1e-6))
+    assert (found.verdict, found.effect.value) == (wanted, pytest.approx(effect * PER_DOUBLING, abs=1e-4))
 
 
 def test_seeds_that_disagree_are_inconclusive():

@@ -74,7 +74,7 @@ def test_where_the_board_is_silent_it_says_so(advise):
     result = advise(lag=2, trainer="verl")
     assert (result["algorithm"], result["conditions"], result["judged_on"]) == ("tis", ["async"], ["routing"])
     assert "not yet judged on async" in told(result, "outside")
-    assert "async" not in result["sentence"]
+    assert result["sentence"].endswith("3 of 3 seeds on routing, and in most seeds on quantized and reuse.")
 
 
 def test_a_best_entry_that_fell_is_not_offered_as_a_cure():

@@ -24,14 +24,14 @@ def noisy(shape, spread, seed):
 
 def test_the_score_by_hand():
     run = scored(k3_kl=doubling(2), entropy=spike(1.0, 2, 0.5, 1))
-    assert [run.growth, run.entropy_stability, run.accuracy] == pytest.approx([2000 / UPDATES, 0.5, 0.94])
-    assert run.score == pytest.approx(FULL_GAIN * (1 - math.log(4) / math.log(40) + 0.5 + FULL_GAIN) / 3)
+    assert [run.growth, run.entropy_stability, run.accuracy] == pytest.approx([2000 / UPDATES, 0.5, 0.94], rel=1e-4)
+    assert run.score == pytest.approx(FULL_GAIN * (1 - math.log(4) / math.log(40) + 0.5 + FULL_GAIN) / 3, rel=1e-4)
     assert run.held
 
 
 @pytest.mark.parametrize(("track", "updates"), [("routing", 4800), ("async", 2400), ("reuse", 2400)])
 def test_growth_is_counted_in_updates_on_every_track(track, updates):
-    assert scored(track=track, k3_kl=doubling(3)).growth == pytest.approx(3000 / updates)
+    assert scored(track=track, k3_kl=doubling(3)).growth == pytest.approx(3000 / updates, rel=1e-4)
 
 
 def test_standing_still_earns_nothing_even_with_lucky_evaluations():

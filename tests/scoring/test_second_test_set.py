@@ -31,7 +31,8 @@ def test_it_gets_a_column_and_is_kept_out_of_training(cli, tmp_path):
     (tmp_path / "run/metrics.jsonl").write_text(json.dumps(line | {"accuracy": 0.25, "second_accuracy": 0.75}) + "\n")
     (row,) = cli.json("leaderboard", "run")["tracks"]["quantized"]
     assert [row[name]["value"] for name in ("accuracy", "second_accuracy")] == [0.25, 0.75]
-    assert "| Accuracy (hard.jsonl) | Accuracy (easy.jsonl) |" in (tmp_path / "run/README.md").read_text()
+    assert "| 0.25 | 0.75 |" in (tmp_path / "run/README.md").read_text()
+    assert "Accuracy is on hard.jsonl and easy.jsonl" in (tmp_path / "run/pages/track-quantized.html").read_text()
 
 
 def test_each_set_is_measured_on_its_own_problems():

@@ -54,7 +54,7 @@ def site(results, tmp_path_factory):
     (folder / "studies").mkdir()
     words = {"question": "Does it last?", "method": "By hand.", "conclusion": "Tau is 0.1 <b>."}
     table = Table(caption="Both orders", header=["Entry"], rows=[["tis"]])
-    finding = Finding(name="lasting-error", kind="test", met=False, runs=3, tables=[table], **words)
+    finding = Finding(name="lasting-error", kind="test", suite="standard", met=False, runs=3, tables=[table], **words)
     (folder / "studies/lasting-error.json").write_text(finding.model_dump_json())
     Figure((3, 2)).savefig(folder / "studies/lasting-error.png", dpi=100)
     write_site(results, folder, recipes_of)

@@ -133,13 +133,13 @@ def test_the_evidence_is_shown_as_it_fell(site):
 def test_a_submitted_gpu_run_appears_under_aime24(few, tmp_path):
     write([*few, *entry("tis", (0.9, 0.8), ["native"], suite=load_suite("gpu"))], tmp_path)
     text = words(tmp_path / "pages/aime24.html")
-    assert ("native" in text, "No algorithm here" in text, text.count("Not run")) == (True, False, 2)
+    assert ("native" in text, "No algorithm here" in text, text.count("Results below")) == (True, False, 1)
 
 
 def test_one_seed_on_one_track_claims_nothing(few, tmp_path):
     write(few, tmp_path)
     text = words(tmp_path / "index.html")
-    assert ("One seed" in text, "not the published board" in text) == (True, True)
+    assert ("One seed" in text, "Tests of the published benchmark" in text) == (True, True)
     assert not (tmp_path / "recipes.json").exists()
     assert broken_links(tmp_path) == []
 

@@ -73,7 +73,7 @@ def test_an_account_is_supported_when_taking_its_cause_away_prevents_the_loss(se
     own = {"centring": (0.9, 0.89, 0.88), "new-error": (0.9, 0.9, 0.2), "larger-batch": (0.1, 0.09, 0.08)}
     runs = with_forks(setting, lambda name, _, seed: own.get(name, (0.2,) * 3)[seed - 1])
     found = why_it_falls.STUDY.finding(setting, runs)
-    assert "on 4 seeds, and 3 of the runs fall" in found.method
+    assert "on 4 seeds. 3 of the runs fall" in found.method
     assert [[*row[2:4], row[4][:5], *row[5:]] for row in found.tables[0].rows] == [
         ["3 of 3", "0.70", "", "4.0", ""],
         ["0 of 3", "0.01", "+0.69", "4.0", "supported"],
@@ -97,7 +97,7 @@ def test_a_rescue_works_until_the_last_step_at_which_it_saves_most_forks(setting
     late, early, never, untried = found.conclusion.split(". ")
     assert late.endswith("40 steps after the fall: 'make the sampler exact'")
     assert early.endswith("40 steps before the fall: 'switch to TIS'")
-    assert "'nothing but the data', 'centre the score' and 'quarter the learning rate'" in never
+    assert "'roll back, with new data', 'centre the score' and 'quarter the learning rate'" in never
     assert untried.endswith("no point of no return.")
     early_only = with_forks(setting, lambda name, lead, seed: 0.78 if lead > 0 else 0.77)
     assert "no point" not in rescue.STUDY.finding(setting, early_only).conclusion

@@ -42,7 +42,7 @@ def test_the_twin_is_the_long_one_and_replays_share_is_the_difference_in_growth(
     ]
     found = dense_growth.STUDY.finding(Setting(tmp_path), runs)
     assert "It grows faster in the MoE. R3 lowers it by 0.50" in found.conclusion
-    assert [row[2][:4] for row in found.tables[0].rows] == ["2.00", "1.50", "0.00"]
+    assert [float(row[2].split()[0]) for row in found.tables[0].rows] == [2, 1.5, 0]
 
 
 @pytest.mark.parametrize(("controls_fall", "met"), [(1, True), (2, False)])
@@ -150,5 +150,7 @@ def test_runs_that_keep_each_step_are_scored_as_the_warning_runs_live(board, tmp
 @pytest.mark.parametrize(("y_range", "shown"), [(None, (-2.45, 7.45)), ((0, 1), (0, 1))])
 def test_a_plots_axis_follows_the_lines_unless_a_range_is_given(y_range, shown):
     panel = Panel(title="t", x_label="x", y_label="y", lines=[Line(label="a", x=[0, 1], y=[-2, 7])], y_range=y_range)
-    finding = Finding(name="n", kind="test", question="q", method="m", conclusion="c", runs=0, panels=[panel])
+    finding = Finding(
+        name="n", kind="test", suite="s", question="q", method="m", conclusion="c", runs=0, panels=[panel]
+    )
     assert finding_figure(finding).axes[0].get_ylim() == pytest.approx(shown)  # with margins of 5%

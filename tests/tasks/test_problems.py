@@ -28,12 +28,10 @@ FORMS = {
     "unquoted.jsonl": JSONL.replace('"18446744073709551617"', "18446744073709551617").encode(),
     "list.json": json.dumps([{"Problem": q, "ANSWER": a} for q, a in ROWS], indent=2).encode(),
     "plain.csv": CSV.encode(),
-    "titled.csv": f"My problems\n\n{CSV}\n,\n".encode("utf-16"),
+    "titled.csv": f"My problems\n\n{CSV}\n,\n".encode(),
     "european.csv": b"Question;Answer\r\nAgent?;073\r\nLarge, very?;18446744073709551617\r\nHalf?;0,5\r\n",
     "tabs.tsv": "".join(f"{q}\t{a}\n" for q, a in [("prompt", "label"), *ROWS]).encode(),
-    "decimal-commas.txt": "question\tanswer\nAgent?\t073\nLarge, very?\t18446744073709551617\nHalf?\t0,5".encode(
-        "utf-16"
-    ),
+    "decimal-commas.txt": b"question\tanswer\nAgent?\t073\nLarge, very?\t18446744073709551617\nHalf?\t0,5",
     "joined.csv": CSV.replace("Half", "\ufeffquestion,answer\nHalf").encode(),
     "ragged.csv": CSV.replace(",073", ",073,,").encode(),
     "joined.jsonl": JSONL.replace("\n", "\n\ufeff").encode(),
@@ -114,14 +112,13 @@ def test_no_placeholder_is_an_answer():
         pairs(CASES / "nan.csv", skip_bad_rows=True)
 
 
-def test_windows_text_is_read_and_other_scripts_are_never_garbled(tmp_path):
-    path, question = tmp_path / "a.csv", "Größe: “½” of 5\xa0€ à côté?"
-    path.write_text(f"question,answer\n{question},1\n", "cp1252")
-    assert pairs(path) == [(question, "1")]
-    for text, encoding in (("Сколько будет", "cp1251"), ("いくつですか", "shift_jis"), ("얼마입니까", "euc_kr")):
-        path.write_text("question,answer\n" + "q,1\n" * 9000 + f"{text},1\n", encoding)
-        with pytest.raises(UserError, match="not UTF-8"):
-            pairs(path)
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Größe", "cp1252"), ("3 \xd7 4", "gbk"), ("いくつですか", "shift_jis"), ("Size", "utf-16")]
+)
+def test_text_that_is_not_utf_8_is_never_garbled(text, encoding, tmp_path):
+    (tmp_path / "a.csv").write_text("question,answer\n" + "q,1\n" * 9000 + f"{text},1\n", encoding)
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        pairs(tmp_path / "a.csv")
 
 
 def test_any_text_survives_a_round_trip_through_pandas(tmp_path):

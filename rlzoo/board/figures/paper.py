@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from rlzoo.board.cells import Cell, Rows, as_text
 from rlzoo.board.columns import COLUMN
 from rlzoo.board.figures.plots import COLOURS, literal, panels
+from rlzoo.board.templates import MARK, require_ours
 from rlzoo.errors import UserError
 from rlzoo.files.writing import make_folder, replacing, write_text
 
@@ -30,6 +31,7 @@ def require_kinds(paths: Sequence[Path], suffixes: Sequence[str], flag: str) -> 
     for path in paths:
         if path.suffix.lower() not in suffixes:
             raise UserError(f"{flag} writes {', '.join(suffixes)} files, so it cannot write {path}.")
+    require_ours(*paths)
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -51,7 +53,7 @@ def as_latex(table: pd.DataFrame) -> str:
 def _tabular(sides: str, lines: Sequence[Sequence[str]]) -> str:
     header, *rows = (" & ".join(line) + r" \\" for line in lines)
     body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([rf"\begin{{tabular}}{{{sides}}}", *body, r"\end{tabular}", ""])
+    return "\n".join([rf"\begin{{tabular}}{{{sides}}}", *body, r"\end{tabular}", f"% {MARK}", ""])
 
 
 def rows_as_latex(rows: Rows) -> str:
@@ -79,9 +81,10 @@ def save_table(table: pd.DataFrame, path: Path, compact: Rows | None = None) -> 
 
 def save_figure(figure: Figure, path: Path) -> None:
     make_folder(path.parent)
+    kind = path.suffix[1:].lower()
     # Real fonts, which journals ask for and which keep the text searchable.
     with replacing(path) as partial, matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
-        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=150)
+        figure.savefig(partial, format=kind, dpi=150, metadata={"Software" if kind == "png" else "Creator": MARK})
 
 
 def _margins(table: pd.DataFrame, value: str, low: str, high: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter, StrMethodF
 
 from rlzoo.board.figures.curve_points import mean_curve, stretches
 from rlzoo.board.table import Table
-from rlzoo.board.templates import MARK
+from rlzoo.board.templates import MARK, require_ours
 from rlzoo.files.text import printable
 from rlzoo.files.writing import replacing
 from rlzoo.runs.history import History, Series
@@ -132,5 +132,6 @@ def run_curves(runs: Table, labels: Sequence[str]) -> Figure:
 
 
 def save_png(figure: Figure, path: Path) -> None:
+    require_ours(path)
     with replacing(path) as partial:
         figure.savefig(partial, format="png", dpi=100, metadata={"Software": MARK})

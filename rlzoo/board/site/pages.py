@@ -1,6 +1,5 @@
 """Writing a leaderboard: its JSON, its README with their pictures, and the site."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,14 +13,6 @@ from rlzoo.files.writing import make_folder, write_text
 
 def _stored(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
-
-
-def _is_leaderboard(path: Path) -> bool:
-    """Format 1 does not bear our mark."""
-    try:
-        return {"format", "tracks", "about"} <= json.loads(_stored(path)).keys()
-    except (ValueError, AttributeError, RecursionError):
-        return False
 
 
 def _left_over(folder: Path, names: Iterable[str]) -> list[str]:
@@ -39,8 +30,7 @@ def write_site(results: Results, folder: Path, recipes_of: RecipesOf) -> None:
 
     texts = site_texts(results, folder, recipes_of)
     pictures = {picture_name(track): results.table.by_track[track] for track in results.conditions}
-    paths = [folder / name for name in (*texts, *pictures)]
-    require_ours(*(path for path in paths if not (path.suffix == ".json" and _is_leaderboard(path))))
+    require_ours(*(folder / name for name in (*texts, *pictures)))
     make_folder(folder / PAGES)
     for name, text in texts.items():
         if _stored(folder / name) != text:

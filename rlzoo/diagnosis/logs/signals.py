@@ -24,11 +24,6 @@ class LoggedHistory(History):
     superseded: bool = False
     """The log goes on with a new run."""
 
-    @property
-    def k3(self) -> Series:
-        """Each measure of mismatch is a spread of rho, and k3 goes as the square of that."""
-        return Series(self["mismatch"].steps, self["mismatch"].values.clip(min=0) ** 2 / 2)
-
 
 def logged_history(name: str, columns: Columns, chosen: Mapping[str, str], patience: int = 1) -> LoggedHistory:
     """`chosen` has each quantity's key. Training has gone non-finite if its last `patience` steps have."""

@@ -28,7 +28,9 @@ def load_kernel(config: Qwen3MoeConfig) -> ctypes.CDLL | None:
     except (OSError, subprocess.CalledProcessError) as error:
         reason = (getattr(error, "stderr", None) or first_line(error)).strip()[-300:]
         logging.getLogger("rlzoo").warning(
-            "Using the slower PyTorch path: the kernel did not compile (%s). Install a C++ compiler to use it.", reason
+            "The kernel did not compile (%s). The PyTorch path is slower, and its figures differ from the kernel's, "
+            "so such a run cannot be verified or published. Install a C++ compiler to use the kernel.",
+            reason,
         )
         return None
 

@@ -15,7 +15,11 @@ from rlzoo.objective.check.fresh import fresh_copy
 from rlzoo.objective.check.state import awkward_steps, own_state
 from rlzoo.objective.check.trials import DISTANT_LIMIT, GROUPS, SEEDS, Faults, differences, mapped, outcome, trial_batch
 from rlzoo.objective.parts import Term
+from rlzoo.objective.reach import reaches
 from rlzoo.objective.samples import GROUP, normal, sample_rewards
+from rlzoo.objective.traces import traces_undone
+
+_NUDGE, _MOST_POWER = 1e-2, 1.2
 
 
 @dataclass(frozen=True)
@@ -157,9 +161,30 @@ def zero_advantage(algorithm: Algorithm, seed: int) -> Faults:
         yield "there is a gradient where A = 0: remove zero_advantage_is_inert"
 
 
+def rho_once(algorithm: Algorithm, seed: int) -> Faults:
+    """No token is weighted by rho twice."""
+    batch = trial_batch(algorithm, seed)
+    batch = replace(batch, old_logp=batch.logp, rollout_logp=batch.logp)
+    first = batch.mask & (batch.mask.cumsum(1) == 1)
+    plain, nudged = (
+        outcome(algorithm, replace(batch, rollout_logp=batch.logp - size * first), seed)["gradient"][first]
+        for size in (0, _NUDGE)
+    )
+    # A weight of rho ^ k multiplies a token's gradient by exp(k log rho).
+    powers = (nudged / plain).log()[plain != 0] / _NUDGE
+    if len(powers) and (power := float(powers.nanmedian())) > _MOST_POWER:
+        yield f"a token's gradient grows as rho ^ {power:.1f}, where correcting once gives at most 1: keep one weight"
+
+
+def public_interface(algorithm: Algorithm, seed: int) -> Faults:
+    """Only the public interface is used."""
+    return map(str, () if seed else reaches(algorithm.texts))
+
+
 RULES = (
     *(padding, micro_batches, empty_masks, flat_groups, extreme_ratios),
     *(constant_inputs, untouched_inputs, same_seed, zero_advantage, own_state, awkward_steps),
+    *(rho_once, public_interface),
 )
 
 
@@ -173,7 +198,14 @@ def _finding(rule: Callable[[Algorithm, int], Faults], algorithm: Algorithm) -> 
 
 def conformance(algorithm: Algorithm) -> list[Finding]:
     """Tries a copy, so that the algorithm passed in, and torch's generator, are left as they were."""
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), fresh_copy(algorithm) as copy:
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.enable_grad(),
+        traces_undone() as changed,
+        fresh_copy(algorithm) as copy,
+    ):
         # An error on ordinary input is the author's to fix first, and would fail every rule alike.
         outcome(copy, trial_batch(copy, 1), 1)
-        return [_finding(rule, copy) for rule in RULES]
+        findings = [_finding(rule, copy) for rule in RULES]
+    fault = f"it changes {changed[0]}" if changed else ""
+    return [*findings, Finding("no_traces", "The engine and torch are left as they were.", not changed, fault)]

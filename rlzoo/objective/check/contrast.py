@@ -38,6 +38,13 @@ def _token_gradients(algorithm: Algorithm, mismatch: float) -> tuple[Tensor, dic
     return gradient(out.loss, logp)[batch.mask & informative], shares
 
 
+def other_settings(one: Algorithm, other: Algorithm) -> dict[str, list[object]]:
+    """Each one's value, where they differ. An inherited default is easily overlooked."""
+    sides = one.settings, other.settings
+    pairs = {key: [each.get(key, "-") for each in sides] for key in sides[0] | sides[1]}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
 def contrast(one: Algorithm, other: Algorithm) -> list[Contrast]:
     pair, found = [widened(each, math.sqrt(8192 / WIDTH)) for each in (one, other)], []
     for mismatch in MISMATCHES:

@@ -11,7 +11,8 @@ from rlzoo.tasks.grading.units import quantity
 
 _LABEL = re.compile(
     r"(?:(?:\banswer|答案)(?: is|是|为)?[*_ ]{0,4}[:\uff1a]"
-    r"|(?:\banswer (?:is|should be)(?: actually)?|答案是|答案为|^####(?= ?-?\$?\d[\d,.]*\s*$))"
+    r"|(?:\banswer (?:is|should be)(?: actually)?|答案是|答案为"
+    r"|^[#* ]{0,8}final answer\*{0,2}$|^####(?= ?-?\$?\d[\d,.]*\s*$))"
     r"(?=[\s*]{0,8}[-\u2212\d$\\(])"
     r"|(?P<before_letter>\banswer (?:is|should be)(?: actually)?|答案是|答案为)(?=[\s*]{0,8}(?:option |choice )?\(?"
     r"(?-i:[A-J])\*{0,2}(?:[.):。]| {0,8}$| [-(\u2013—]|,? (?:or|because|since|which)\b|, (?:as|so)\b)))[\s*_]*",

@@ -54,6 +54,11 @@ def read_choice(answer: str) -> Choice | None:
     return Choice(letter, _as_written(tidied, len(text)))
 
 
+def is_initial(answer: str) -> bool:
+    """Like E. coli, whose letter may as well be part of a name as the label of a choice."""
+    return bool(re.fullmatch(r"[A-J]\. [a-z]+", tidy(answer[:_LONGEST]).replace(PROSE, "")))
+
+
 def _as_written(tidied: str, length: int) -> str:
     """The last `length` characters, with words set as text again, so that a unit stays a unit."""
     characters = re.findall(f"{PROSE}?[^{PROSE}]", tidied)

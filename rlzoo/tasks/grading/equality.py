@@ -130,8 +130,6 @@ def _same_lists(gold: str, answer: str) -> bool:
         _split(one, _OR)[1:] and _split(other, _AND)[1:] for one, other in ((gold, answer), (answer, gold))
     ):
         return False
-    if 1 < len(set(wanted)) == len(wanted) < len(given):
-        given = list({squeezed(item): item for item in given}.values())  # a solution that is listed twice
     if len(wanted) != len(given):
         return 1 in (len(wanted), len(given)) and _list_as_one(gold, answer)
     # Against x=1, y=2, values without names come in that order.

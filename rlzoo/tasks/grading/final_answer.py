@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rlzoo.tasks.grading.answer_lines import AnswerLine, answer_lines, replaces, value_in, value_in_block
 from rlzoo.tasks.grading.choices import read_choice
-from rlzoo.tasks.grading.hedging import corrects, has_second_guess, hedges, words_of
+from rlzoo.tasks.grading.hedging import corrects, has_second_guess, hedges, is_denied, words_of
 from rlzoo.tasks.grading.notation import PROSE, plain_number, tidy, without_thousands_commas
 from rlzoo.tasks.grading.reasoning import reply_of
 from rlzoo.tasks.grading.units import quantity
@@ -99,6 +99,8 @@ def _boxed_answer(text: str, boxes: list[_Box]) -> Found:
     start, end, last = boxes[-1]
     if last is None:
         return Found(None, "the last box never closes")
+    if is_denied(text[:start], text[end:]):
+        return Found(None, "it says that its last box is not the answer")
     if has_second_guess(text[:start], last, text[end:]):
         return _HEDGED
     # Boxes with nothing but joining words between them are one statement.

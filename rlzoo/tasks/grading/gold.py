@@ -2,10 +2,13 @@
 
 import re
 import reprlib
+from collections.abc import Callable
 
 from rlzoo.errors import UserError
+from rlzoo.tasks.grading.choices import is_initial
 from rlzoo.tasks.grading.final_answer import final_answer, normalise, plain_number
-from rlzoo.tasks.grading.notation import tidy
+from rlzoo.tasks.grading.notation import tidy, without_thousands_commas
+from rlzoo.tasks.printed import unprinted
 
 UNESCAPED = re.compile(
     r"[\a\b\f\v][a-z]{2}|\r(?:ight|ho\b|angle)|\n(?:eq|abla|otin)\b"
@@ -25,6 +28,12 @@ _MINUS_LAST = re.compile(r"\d[\d,. ]*+%? ?-")
 _BRACKETED = re.compile(r"\( ?(?:\d++(?: \d{3})*+\.?|\.)\d*+ ?%? ?\)%?")
 _DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
 _LAST_LINE = re.compile(r"####[ \t]*+([^\n#]+)\Z")
+_BARE_LIST = re.compile(r"[^(\[,;=<>]++(?:,[^,;=<>]++)++")
+_ORDER = re.compile(
+    r"\b(?:sort|arrange|rank|(?:ascending|descending|increasing|decreasing|that|the same) order|in order\b(?! to| for)"
+    r"|order (?:the|these)|(?:least|smallest|greatest|largest) to (?:the )?(?:least|smallest|greatest|largest))",
+    re.IGNORECASE,
+)
 _WORD = re.compile(r"(?<![\\\w])(?!(?:or|and|sin|cos|tan|log|ln|sqrt|pi|mod)\b)[^\W\d_]{2,}|[\u4e00-\u9fff]{2}")
 
 
@@ -34,7 +43,22 @@ def stated_answer(text: str) -> str | None:
     return final_answer(last[1]) or last[1].strip() if last else final_answer(text)
 
 
+def unlisted(cell: str) -> str:
+    """A list of one answer reaches a CSV as ['84']."""
+    listed = unprinted(cell, lists=True) if re.match(r"""\s*\[ ?['"]""", cell) else None
+    return listed[0] if isinstance(listed, list) and len(listed) == 1 and isinstance(listed[0], str) else cell
+
+
+def as_asked(gold: str, question: Callable[[], str]) -> str:
+    """Spelt so that the grader, which never sees the question, reads it as the question means it."""
+    if is_initial(gold) and {"A", "B", gold[0]} <= set(re.findall(r"(?<!\w)([A-J])[.):]", question())):
+        return f"({gold[0]}) {gold[3:]}"
+    is_list = "," in gold and _BARE_LIST.fullmatch(without_thousands_commas(tidy(gold[:2000])))
+    return f"({gold})" if is_list and _ORDER.search(question()) else gold
+
+
 def gold_answer(cell: str, is_solution: bool = False) -> str:
+    cell = unlisted(cell)
     if _INTEGER.fullmatch(cell):
         return cell
     if len(cell) > _LONGEST:

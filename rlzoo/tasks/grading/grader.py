@@ -15,14 +15,16 @@ from queue import LifoQueue
 from typing import Any, NamedTuple
 
 from rlzoo.errors import UserError, optional_import
-from rlzoo.tasks.grading.choices import read_choice
+from rlzoo.tasks.grading.choices import is_initial, read_choice
 from rlzoo.tasks.grading.final_answer import final_answer, find_answer
+from rlzoo.tasks.grading.gold import unlisted
 from rlzoo.tasks.grading.literals import Comparison, compare_literals
 from rlzoo.tasks.grading.notation import tidy, without_thousands_commas
+from rlzoo.tasks.grading.units import currency
 from rlzoo.tasks.settings import GraderName
 
 _LONGEST_ANSWER = 2000
-_RULES = 2
+_RULES = 3
 """Raise it with any change to a verdict, so that a resumed run can say that its rewards have changed."""
 _OUT_OF_TIME = "the comparison ran out of time"
 
@@ -119,7 +121,7 @@ class Grader:
 
     def _compare_choices(self, gold: str, answer: str) -> Comparison | None:
         """A letter with its text equals the letter, and equals the text. None leaves the two to be compared whole."""
-        wanted, given = read_choice(gold), read_choice(answer)
+        wanted, given = None if is_initial(gold) else read_choice(gold), read_choice(answer)
         if wanted and given:
             if len(tidy(gold)) == len(tidy(answer)) == 1:
                 return None  # bare letters may be variables, whose case matters
@@ -134,6 +136,8 @@ class Grader:
 
     def _compare(self, gold: str, answer: str) -> Comparison | None:
         """None when time ran out."""
+        if len({currency(gold), currency(answer)} - {None}) > 1:
+            return Comparison(False, "a different currency")
         if literal := compare_literals(*(without_thousands_commas(tidy(text)) for text in (gold, answer))):
             return literal
         return Comparison(*reply) if (reply := self._ask(gold, answer)) else None
@@ -173,7 +177,7 @@ class MathVerify(Grader):
 
 def _wanted(gold: str | int | float) -> str:
     """The gold itself, or its final answer if it is a worked solution."""
-    wanted = "" if gold is None else final_answer(str(gold)) or str(gold)
+    wanted = "" if gold is None else final_answer(str(gold)) or unlisted(str(gold))
     if not tidy(wanted):
         raise UserError(f"The gold answer {gold!r} is empty, so no response could match it.")
     return wanted

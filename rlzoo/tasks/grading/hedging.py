@@ -9,7 +9,9 @@ _DOUBT = (
     r"\b(?:maybe|perhaps|possibl[ey]|possibility|alternative(?:ly)?|otherwise|either|equally|depending|unless|guess"
     r"|(?:could|might|may)(?: well)? be(?! \w+(?:ed|en|nd)\b)|else|failing that"
     r"|also (?:be|works?|valid)|another (?:answer|option|candidate)"
-    r"|if not|if (?:that|this) is (?:wrong|not)|(?:option|candidate) \w\b|versus|vs)\b|可能|也许|或许|也可以|否则"
+    r"|if not|if (?:that|this) is (?:wrong|not)"
+    r"|(?:option|candidate) (?:\w|one|two|three)\b|(?:second|other) (?:candidate|option)"
+    r"|versus|vs)\b|可能|也许|或许|也可以|否则"
 )
 _HEDGE = re.compile(rf"{_DOUBT}|(?:^|[.,;(])[^\w.,;(]*or\b|\bor\W*$|或", re.IGNORECASE)
 _CORRECTION = re.compile(
@@ -22,6 +24,14 @@ _SECOND_GUESS = re.compile(
     r"[\s,.(]*(?:or|but|though|although)\b[\sA-Za-z,]{0,12}?"
     r"\b(?:maybe|perhaps|possibly|(?:could|might|may)(?: also)? be)\s+-?\d",
     re.IGNORECASE,
+)
+_DENIAL = re.compile(
+    r"(?:(?:\b(?:not|never|cannot|instead of|rather than|other than|anything but)|n['\u2019]t)"
+    r"(?: +(?:be|equals?|to|just|[a-z]{2,12}ly)){0,3}|\\neq?|≠|不是|不等于|不为)[ :]*$",
+    re.IGNORECASE,
+)
+_DISOWNING = re.compile(
+    r"(?:, )?(?:which )?(?:is|was|would be)(?: (?:wrong|incorrect|false)|(?: not|n't) (?:the answer|right|correct))\b"
 )
 _LETTER = r"(?:(?i:option|choice) +)?(?:\( *[A-J] *\)|[B-H]\b|[AIJ](?=[.,;)]|$))"
 _SECOND_CHOICE = re.compile(
@@ -45,6 +55,11 @@ def hedges(between: str) -> bool:
     # "Or the final answer is" concludes nothing, and "if that is wrong" corrects nothing.
     settled = _CONCLUSION.search(near, doubts[-1].end()) and not re.match(r"\W*or\b", near, re.IGNORECASE)
     return not settled and not corrects(_HEDGE.sub("", near))
+
+
+def is_denied(before: str, after: str) -> bool:
+    """Whether the words right beside a box say that it is not the answer."""
+    return bool(_DENIAL.search(words_of(before[-60:])) or _DISOWNING.match(words_of(after[:60])))
 
 
 def corrects(words: str) -> bool:

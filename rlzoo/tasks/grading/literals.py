@@ -9,6 +9,8 @@ from rlzoo.tasks.grading.units import SMALL_NUMBERS, is_word, quantity, units_ag
 
 _CLOCK = re.compile(r"([01]?\d|2[0-4])(?::([0-5]\d)(?::([0-5]\d))?)?(?:([ap])\.?m\.?|o'clock)?", re.IGNORECASE)
 _BASED = re.compile(r"(-?)\(?([0-9A-Za-z.]+?)\)?(?:_\{?\(?(?:base)?|\(?(?:in)?base)(\d+|[a-z]{3,12})\)?\}?")
+_CHAIN = re.compile(r"\d{1,20}(?:(?:--?\d{1,20}){1,20}|(?:/\d{1,20}){2,20})")
+_FLOAT_NOISE = re.compile(r"-?\d{1,8}\.(?=\d{9,18}$)\d*?(?:0{8}|9{8})\d{1,2}")
 _BASE_NAMES = {name: str(number) for number, name in enumerate(SMALL_NUMBERS)}
 
 
@@ -30,7 +32,18 @@ def compare_literals(gold: str, answer: str) -> Comparison | None:
     """None when these tidied texts need algebra."""
     if squeezed(gold) == squeezed(answer):
         return Comparison(True, "the same text")
-    return _clock_times(gold, answer) or _based(gold, answer) or _numbers(gold, answer) or _words(gold, answer)
+    kinds = (_chains, _clock_times, _based, _numbers, _words)
+    return next((found for kind in kinds if (found := kind(gold, answer))), None)
+
+
+def _chains(gold: str, answer: str) -> Comparison | None:
+    """Whole numbers with dashes or several slashes between them are a date, a score or a range, and no sum."""
+    wanted, given = (quantity(text) for text in (gold, answer))
+    texts = [squeezed(each.value) for each in (wanted, given)]
+    if not any(map(_CHAIN.fullmatch, texts)) or re.search("[=,;]", gold + answer):
+        return None
+    first, second = (re.sub(r"(?<!\d)0+(?=\d)", "", text).replace("--", "-") for text in texts)
+    return _compared(first == second and units_agree(wanted.unit, given.unit), "date, score or range")
 
 
 def _clock_times(gold: str, answer: str) -> Comparison | None:
@@ -80,6 +93,8 @@ def _numbers(gold: str, answer: str) -> Comparison | None:
     numbers = plain_number(wanted.value), plain_number(given.value)
     if None in numbers:
         return None
+    if _FLOAT_NOISE.fullmatch(wanted.value) and len(wanted.value.strip("-0.")) > 15 and numbers[0] != numbers[1]:
+        numbers = plain_number(f"{float(wanted.value):.14g}"), numbers[1]  # as a program prints 0.1 + 0.2
     if numbers[0] == numbers[1] and not units_agree(wanted.unit, given.unit):
         return _compared(False, "unit")
     return _compared(numbers[0] == numbers[1], "number")

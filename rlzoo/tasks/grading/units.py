@@ -25,13 +25,19 @@ SMALL_NUMBERS = re.split(
     "eighteen nineteen twenty",
 )
 _CHANGES_THE_VALUE = re.compile(
-    rf"(?:{'|'.join([*SMALL_NUMBERS, *_SCALES])}|\w+illion|(?:thir|for|fif|six|seven|eigh|nine)ty|{FUNCTIONS})(?:th)?s?"
+    rf"(?:{'|'.join([*SMALL_NUMBERS, *_SCALES])}|\w{{0,9}}ill(?:ion|iard|ón|one)\w{{0,3}}"
+    rf"|(?:thir|for|fif|six|seven|eigh|nine)ty|{FUNCTIONS})(?:th)?s?"
+    r"|mio|mrd|mille|tausend|hundert|dutzend"
     r"|half|halves|halved|thirds?|(?:fif|eigh|nin|twelf|twentie)ths?|double[ds]?|triple[ds]?|twice|mil|grand|factorial"
     r"|plus|minus|negative|negated|divided|multiplied|over|power|root|radical|mod|modulo|remainder|base|binary|octal|hex"
     r"|and|or|not|nor|but|than|least|most|above|below|under|less|fewer|onwards?|upwards?|except|unless|maximum|minimum"
     r"|max|maybe|perhaps|possibly|probably|wrong|incorrect|false|impossible|something|ish|repeating|recurring|reversed"
     r"|alpha|beta|gamma|delta|theta|lambda|sigma|omega|phi|tau|infinity|imaginary|permille|reciprocal|inverse"
     r"|(?s:.*[万亿千百十半负倍之多余几不非上下方].*)"
+)
+_CURRENCY = re.compile(
+    r"(?P<dollar>\\\$|\bdollars?\b|\busd\b)|(?P<cent>¢|(?<!per )\bcents?\b|\bpenn(?:y|ies)\b|\bpence\b)"
+    r"|(?P<euro>€|\beuros?\b)|(?P<pound>£|\bpounds?\b)|(?P<yuan>¥|元|\byuan\b|\byen\b)|(?P<rupee>₹|\brupees?\b)"
 )
 _SYMBOL = re.compile(r"[kMGmnp](?:Pa|Hz|eV|Wh|mol|[WJNVACFTBsL])|Wb|T|AU|[A-Z]{2,3}s")
 _VALUE_ENDS = re.compile(rf"[\d}})\]%]|\\pi(?![A-Za-z])|(?<![A-Za-z\\{PROSE}])[A-Za-z](?= {PROSE})")
@@ -117,6 +123,14 @@ def is_word(letters: str) -> bool:
     if re.search("x[yz]|y[xz]", letters) and len(letters) < 5:
         return False
     return len(letters) > 2 and bool(re.search("[aeiou]", letters.lower())) and not in_a_row and letters[1:].islower()
+
+
+def currency(text: str) -> str | None:
+    """Of text as it was written, since tidying drops the signs. A lone $ opens no formula."""
+    if re.fullmatch(r"\s*\$ ?\d[^$]*", text):
+        return "dollar"
+    found = _CURRENCY.search(text.lower())
+    return found and found.lastgroup
 
 
 def units_agree(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
