@@ -14,7 +14,7 @@ class Odds(Objective):
     many likely tokens some drift remains. There is no clip or mask, so nothing holds the policy near stale weights.
     """
 
-    paper = "rlzoo itself; see `rlzoo study own-objective`"
+    paper = "rlzoo itself"
     formula = "u = sg[min(1, p (1 - q) / (q (1 - p)))] A logp"
     developed_on = "standard"
     zero_advantage_is_inert = True

@@ -27,7 +27,9 @@ _TABLE = re.compile(r"(?s)(<!-- board -->\n).*?(<!-- /board -->)")
 def _readme_table() -> str:
     """The board's first rows, and those of the algorithms that the project set out to rank."""
     header, rule, *rows = re.search(r"(?m)(?:^\|.*\n)+", (BOARD / "README.md").read_text("utf-8"))[0].splitlines()  # type: ignore[index]
-    shown = (row for index, row in enumerate(rows) if index < LEADERS or row.split("|")[2].strip() in CORE_ALGORITHMS)
+    shown = (
+        row for index, row in enumerate(rows) if index < LEADERS or row.split("|")[2].split()[0] in CORE_ALGORITHMS
+    )
     return "".join(f"{row}\n" for row in (header, rule, *shown))
 
 

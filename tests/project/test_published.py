@@ -59,7 +59,7 @@ def test_the_example_for_other_trainers():
 def test_the_example_suite(tmp_path):
     (tmp_path / "mine.toml").write_text(block("files.md", "toml"))
     suite = load_suite(str(tmp_path / "mine.toml"))
-    assert (suite.steps, list(suite.tracks), suite.rollout.prompts) == (50, ["every-4", "every-16"], 32)
+    assert (suite.steps, list(suite.tracks), suite.rollout.prompts) == (50, ["every-4", "every-16"], 16)
 
 
 def test_the_leaderboard_matches_its_results_and_the_algorithms(cli):

@@ -19,8 +19,8 @@ SMALL = {
     "evaluation": {"every": 1, "problems": 4, "samples": 1, "probes": 0},
     "engine": {"portable": False},
 }
-# They change the checkout, so tests/cli/test_contributor.py runs them in a copy.
-IN_A_CHECKOUT = re.compile("bench banded |--publish")
+# They change the checkout, so tests/cli/test_submit.py runs them in a copy.
+IN_A_CHECKOUT = re.compile("rlzoo submit |--publish")
 
 
 def printed(page):
