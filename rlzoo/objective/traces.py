@@ -68,5 +68,6 @@ def _is_routine(owner: Any, name: str, before: Mapping[str, object]) -> bool:
     """Imports, pydantic and torch itself fill in names as they go."""
     value = vars(owner)[name]
     from_torch = getattr(getattr(value, "__code__", None), "co_filename", "").startswith(_TORCH)
-    filled_in = name.startswith("__") or isinstance(value, ModuleType) or owner.__name__ in _LIBRARIES
-    return from_torch or name.startswith("__pydantic") or (name not in before and filled_in)
+    filled_in = name.startswith("__") or owner.__name__ in _LIBRARIES
+    is_submodule = isinstance(value, ModuleType) and value.__name__ == f"{owner.__name__}.{name}"
+    return from_torch or is_submodule or name.startswith("__pydantic") or (name not in before and filled_in)

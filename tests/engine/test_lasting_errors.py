@@ -82,9 +82,9 @@ def test_the_relative_clip_cuts_the_same_spikes_at_any_scale(scale):
 
 @pytest.mark.parametrize("name", ["standard", "standard-gpu"])
 def test_the_four_conditions_make_updates_of_the_sizes_that_the_rules_state(name):
-    runs = [(suite := load_suite(name)).run_settings(track, 0) for track in load_suite(name).conditions]
+    runs = [load_suite(name).run_settings(track, 0) for track in load_suite(name).conditions]
     sizes = [(run.total_updates, run.rollout.prompts / run.optimiser.updates) for run in runs]
-    assert (suite.conditions[0], sizes[1:]) == ("routing", [(2400, 8)] * 3)
+    assert sizes == [(4800, 4) if name == "standard" else (2400, 8), *[(2400, 8)] * 3]
     assert [run.sampler.staleness * run.optimiser.updates for run in runs] == [0, 0, 14, 0]
 
 

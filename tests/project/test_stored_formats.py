@@ -142,7 +142,7 @@ def test_a_run_of_cc4a0c6_opens_whole_and_goes_on_under_the_command_that_made_it
     steps = before.steps_made + 2
     assert cli.json("train", *MADE_BY[name], "--steps", steps, "--out", name)["steps"] == steps
     after = StoredRun.read(third / name)
-    assert after.metrics[: steps - 2] == before.metrics
+    assert after.metrics[: steps - 3] == before.metrics[:-1]  # the last step was evaluated only for being the last
     assert after.record.settings.model_dump() == before.record.settings.model_dump() | {"steps": steps}
     assert cli.json("leaderboard", name, "--out", "again")["overall"][0]["algorithm"] == MADE_BY[name][0]
 

@@ -77,7 +77,7 @@ def test_every_run_is_drawn_by_itself():
 
 def test_each_tracks_page_says_who_leads(site):
     assert "dapo scores best of 4 entries, and tis cannot be told from it" in words(site / "pages/track-quantized.html")
-    assert "gspo scores best of 5 entries, clear of every other" in words(site / "pages/track-async.html")
+    assert "gspo scores best of 4 entries, clear of every other" in words(site / "pages/track-async.html")
 
 
 def test_a_control_is_labelled_and_unranked_though_it_scores_best(site):

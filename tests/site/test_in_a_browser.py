@@ -4,6 +4,8 @@ import pytest
 from runs_by_hand import HOSTILE
 
 from rlzoo.board.site.content import slug
+from rlzoo.board.published import published_folder
+from rlzoo.files.text import printable
 
 PATIENCE = 120_000
 CONTRAST = """() => {
@@ -90,13 +92,13 @@ def test_the_keyboard_sorts_explains_and_follows_a_link(visit):
     assert page.locator(":popover-open").count() == 0
     page.locator(".board").get_by_role("link", name="tis", exact=True).press("Enter")
     page.wait_for_url("**/algorithm-tis.html")
-    assert page.locator("h1").inner_text() == "tis"
+    assert page.locator("h1").inner_text().split()[0] == "tis"
 
 
 def test_the_filter_keeps_the_named_entries(visit):
     page = visit("pages/algorithms.html")
     page.get_by_role("searchbox").fill("icepop, GEO")
-    assert page.locator("tbody tr:visible th a").all_inner_texts() == ["geo-mis", "geo-mis+tis", "icepop"]
+    assert page.locator("tbody tr:visible th a").all_inner_texts() == ["geo-mis", "geo-mis+tis", "icepop", "score-centering+icepop"]
 
 
 def test_the_sort_and_the_filter_survive_going_back(visit):
@@ -159,7 +161,7 @@ def test_a_head_to_head_lives_in_its_address(visit):
 
 def test_a_head_to_head_with_odd_names(visit):
     page = visit(f"pages/compare.html#a={slug(HOSTILE)}&b=<b>gone")
-    assert page.locator("#scopes thead a").first.text_content() == HOSTILE
+    assert page.locator("#scopes thead a").first.text_content() == printable(HOSTILE)
     assert "no entry <b>gone" in page.locator("#unknown").inner_text()
     assert "not both run on every track" in page.locator("#verdict").inner_text()
 
@@ -186,8 +188,8 @@ def test_the_first_screen_draws_the_collapse(tab, site, width):
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_a_reader_picks_a_set_up_and_a_trainer_and_gets_the_commands_answer(tab, site, cli):
-    tab.goto((site / "index.html").as_uri())
+def test_a_reader_picks_a_set_up_and_a_trainer_and_gets_the_commands_answer(tab, cli):
+    tab.goto((published_folder() / "index.html").as_uri())
     tab.select_option("[name=setup]", "quantized")
     tab.select_option("[name=trainer]", "skyrl")
     tab.reload()

@@ -52,6 +52,10 @@ def small(tmp_path, monkeypatch):
     suite.shipped_suite("standard")  # it is read once and kept, so that must come before it is made small
     monkeypatch.setattr(suite, "_read", read)
     monkeypatch.setattr("rlzoo.api.running.run_all", in_this_process)
+    # Other tests draw the curves and check every algorithm, and here that would be most of the time.
+    monkeypatch.setattr("rlzoo.api.benchmark.draw", lambda *_: None)
+    monkeypatch.setattr("rlzoo.runs.training.failed_rules", lambda _: ())
+    monkeypatch.setattr("rlzoo.runs.drift.PROMPTS", 2)
     monkeypatch.setattr("rlzoo.engine.models.load_model._download", download)
     monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=lambda *_, **__: problems))
     (tmp_path / "train.log").symlink_to(ROOT / "tests/logs/cases/slime_collapse.log")
