@@ -1,7 +1,7 @@
 """Published statements that one method outlasted another, each run at its own settings where its cause is."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,9 +45,10 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         own = _on_board(setting, track, spec, replay) or made_with(runs, track, *_changes(replay)).by_algorithm[spec]
         return {row.seed: row.scores.score or 0 for row in own}
 
-    rows, gaps = [], list[Differences]()
+    rows, gaps, counts = [], list[Differences](), Counter[str]()
     for pair in (pair for pair in published_pairs() if pair["track"]):
         gaps.append(gap := difference(*(scores(pair["track"], *pair[side]) for side in _SIDES)))
+        counts.update({f"{pair['track']} pairs": 1, f"{pair['track']} agree": int(gap.value > SAME)})
         # The spaces let a long spec wrap in its cell.
         names = (" with ".join(pair[side]).removesuffix(" with off").replace(",", ", ") for side in _SIDES)
         verdict = gap.verdict("Agrees", "Reversed", f"{'Same sign' if gap.value > SAME else 'Other sign'}, but a tie")
@@ -65,6 +66,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         "conclusion": f"{right} of {len(gaps)} pairs have the published sign: {right / len(gaps):.0%}, against a "
         f"target of {TARGET:.0%}. {sum(gap.is_tie for gap in gaps)} are ties, and {reversed_} clearly reversed.",
         "met": right / len(gaps) >= TARGET and reversed_ <= MOST_REVERSED,
+        "figures": dict(counts),
         "tables": [
             findings.Table(caption="Each statement", header=header, rows=rows),
             findings.Table(caption="Left out", header=["Source", "Because"], rows=left_out),

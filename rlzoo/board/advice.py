@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
 from rlzoo.board.cells import listed
+from rlzoo.board.findings import published_figures
 from rlzoo.board.published import published, published_folder
 from rlzoo.board.results import Results
 from rlzoo.board.setup import Setup, standard
@@ -20,6 +21,7 @@ Recipes = Mapping[str, Any]
 """What `rlzoo.integrations.recipes` gives: `trainers` and `entries`. It is published, so that advice needs no torch."""
 CLOSE = 0.05
 """An entry further than this from the best ties with it only because its seeds scatter."""
+HOW_TO_TELL = "Log k3 between sampler and learner. If the fix works, it stays under ten times its first level."
 
 
 @cache
@@ -48,7 +50,9 @@ class Recommendation:
     recipes: Recipes
 
     def _refusal(self, name: str) -> str | None:
-        return self.recipes["entries"][name]["refused"].get(self.setup.trainer)
+        known, trainer = self.recipes["entries"][name], self.setup.trainer
+        synchronous = self.setup.lag and known["trainers"].get(trainer, {}).get("not_with_lag")
+        return known["refused"].get(trainer) or synchronous or None
 
     def _trainer_name(self, trainer: str | None) -> str:
         return self.recipes["trainers"][trainer]["name"]
@@ -97,7 +101,8 @@ class Recommendation:
     @property
     def sentence(self) -> str:
         name, where = self.algorithm, f" in {self._trainer_name(self.setup.trainer)}" if self.setup.trainer else ""
-        opening = f"For {listed([_stress(condition) for condition in self.setup.conditions])}{where},"
+        opening = f"{self.setup.first} For".strip()
+        opening += f" {listed([_stress(condition) for condition in self.setup.conditions])}{where},"
         if self._doubts(name):
             return (
                 f"{opening} no entry holds every condition. {name} comes nearest, but {self._why_unsafe(name)}. "
@@ -123,15 +128,25 @@ class Recommendation:
             if (plain := board.get("grpo")) and plain is not own:
                 told += f" Plain GRPO scored {_score(plain):.2f}, and held in {_held(plain.runs)}."
             yield told
+        yield self.agreement()
         if difference := standard().differences.get(self.algorithm):
             yield difference
         for name in list(self._ranked)[: list(self._ranked).index(self.algorithm)][:3]:
             if refusal := self._refusal(name):
-                yield f"{name} scores higher, but {self._trainer_name(self.setup.trainer)} cannot run it: {refusal}."
+                host = self.recipes["trainers"][self.setup.trainer]
+                yield f"{name} scores higher, but {host['name']} cannot run it, as of {host['version']}: {refusal}."
             else:
                 yield f"{name} scores higher, but {self._why_unsafe(name)}."
         if unsure := [name for name in self._tied if name not in self.alternatives]:
             yield f"The seeds scatter too much to place {listed(unsure)}, which scored well under it."
+
+    def agreement(self) -> str:
+        """How far the board has been held to large runs, under these conditions."""
+        counts = published_figures("published-pairs")
+        agree, pairs = (sum(counts.get(f"{each} {key}", 0) for each in self.judged_on) for key in ("agree", "pairs"))
+        if not pairs:
+            return f"No published comparison of large runs has been tried on {listed(self.judged_on)} yet."
+        return f"Here our order agrees with {agree:g} of {pairs:g} published comparisons of large runs."
 
     def weaknesses(self) -> Iterator[str]:
         for condition in self.results.conditions:
@@ -151,6 +166,11 @@ class Recommendation:
         suite, whole = standard(), sum(not entry.missing for entry in self.results.overall.values())
         if whole < len(suite.algorithms):
             yield f"Of the suite's {len(suite.algorithms)} entries, only {whole} have run every condition so far."
+        if self.recipes["entries"][self.algorithm]["sums_tokens"]:
+            yield (
+                "Its loss sums over tokens, so your trainer's gradient clip of 1 may act on every update. Ours was "
+                "three times the run's recent norm, so set yours to about that."
+            )
         if scaled := self.recipes["entries"][self.algorithm]["length_scaled"]:
             yield (
                 f"These are the paper's {listed(scaled)}, which suit {suite.bounds_tuned_for:,} tokens. We "
@@ -166,6 +186,8 @@ class Recommendation:
         )
         if not (trainer := self.recipes["trainers"].get(self.setup.trainer)):
             return told
+        if trainer["replay"] and self.setup.moe:
+            return "The lines below turn on routing replay (R3), which needs Megatron. Our runs are without it."
         if trainer["replay"]:
             return f"{told} With Megatron, add: {trainer['replay']}"
         return f"{told} We know of no setting for it in {trainer['name']}."
@@ -187,8 +209,16 @@ class Recommendation:
             "weaknesses": list(self.weaknesses()),
             "outside": list(self.outside()),
             "routing_replay": self.routing_replay,
-            **(known["trainers"][trainer] if trainer else unnamed),
+            "how_to_tell": HOW_TO_TELL,
+            **(self._recipe() if trainer else unnamed),
         }
+
+    def _recipe(self) -> dict[str, Any]:
+        recipe = self.recipes["entries"][self.algorithm]["trainers"][self.setup.trainer]
+        lines = self.recipes["trainers"][self.setup.trainer]["replay"].split() if self.setup.moe else []
+        replay = {key: value or True for key, _, value in (line.partition("=") for line in lines)}
+        paste = " \\\n".join([recipe["paste"], *lines])
+        return {key: recipe[key] for key in ("native", "note")} | {"config": recipe["config"] | replay, "paste": paste}
 
     def labelled(self) -> list[tuple[str, list[str]]]:
         """As the terminal and the site both show it."""
@@ -202,6 +232,7 @@ class Recommendation:
             "Weakness": result["weaknesses"] or ["It held in every run of each condition by itself."],
             "Not tested": result["outside"],
             "MoE": [result["routing_replay"]],
+            "To check": [HOW_TO_TELL],
         }
         return [(label, texts) for label, texts in parts.items() if texts]
 
@@ -218,7 +249,13 @@ def recommend(setup: Setup) -> Recommendation:
     """From the published board."""
     if setup.trainer and setup.trainer not in published_recipes()["trainers"]:
         raise unknown("trainer", setup.trainer, published_recipes()["trainers"])
-    return Recommendation(setup, published(), published_recipes())
+    return advice_for(setup, published(), published_recipes())
+
+
+def advice_for(setup: Setup, results: Results, recipes: Recipes) -> Recommendation:
+    if setup.lag and (reason := recipes["trainers"].get(setup.trainer, {}).get("never_with_lag")):
+        setup = replace(setup, lag=0, first=setup.first or f"{reason}, so what follows makes your job synchronous.")
+    return Recommendation(setup, results, recipes)
 
 
 def pointer(setup: Setup) -> str:

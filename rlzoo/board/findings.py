@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from rlzoo.board.published import published_folder
 from rlzoo.errors import UserError, first_line
 
 FOLDER = "studies"
@@ -54,6 +55,10 @@ class Finding(BaseModel):
     @property
     def command(self) -> str:
         return f"python -m experiments.{self.name.replace('-', '_')}"
+
+
+def published_figures(name: str) -> dict[str, float]:
+    return Finding.model_validate_json((published_folder() / FOLDER / f"{name}.json").read_bytes()).figures
 
 
 def read_findings(leaderboard: Path) -> list[Finding]:

@@ -47,8 +47,13 @@ class Opening(NamedTuple):
         )
         return " ".join([f"Your {self.named} is {self.value:.2g}.", *told])
 
+    @property
+    def is_too_large(self) -> bool:
+        """For a working engine."""
+        return all(self._over(name) > _FAR for name in self.ours)
+
     def outside(self) -> Iterator[str]:
-        if all(self._over(name) > _FAR for name in self.ours):
+        if self.is_too_large:
             yield "Your mismatch is far larger than any that we tested. `rlzoo inspect` looks for a fault behind it."
 
 
@@ -67,6 +72,10 @@ class Setup:
     opening: Opening | None = None
     doubts: tuple[str, ...] = ()
     """What the user's file shows that no choice of algorithm answers."""
+    first: str = ""
+    """What to see to before changing the algorithm, or instead."""
+    moe: bool = False
+    """Whether the model is known to be a mixture of experts."""
 
     @property
     def conditions(self) -> list[str]:

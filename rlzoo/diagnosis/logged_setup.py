@@ -1,5 +1,6 @@
 """What a log shows of how its run was set up."""
 
+import math
 import re
 
 import numpy as np
@@ -16,10 +17,10 @@ _OURS = {"std": "mismatch", "log_gap": "logp_abs_diff_mean", "gap": "prob_abs_di
 
 
 def logged_setup(history: History) -> Setup:
-    lengths = history["length"].values
+    lengths, staleness = history["length"].values, history["staleness"].values
     return Setup(
         updates=history.updates_per_step,
-        lag=history.warm_up or None,
+        lag=math.floor(staleness.mean() + 0.5) if len(staleness) else history.warm_up or None,
         tokens=round(float(np.median(lengths))) if len(lengths) else None,
         trainer=_trainer(history) if isinstance(history, LoggedHistory) else None,
         opening=_opening(history),
@@ -41,7 +42,7 @@ def _trainer(history: LoggedHistory) -> str | None:
 
 def _opening(history: History) -> Opening | None:
     measure = history.measure if isinstance(history, LoggedHistory) else "std"
-    if measure is None or not len(history["mismatch"]):
+    if measure is None or not history["mismatch"].values.any():
         return None
     value = float(np.median(history["mismatch"].values[:_OPENING_POINTS]))
     if measure not in _OURS:

@@ -1,17 +1,21 @@
 """A verdict on any run: what happened, when, what moved first and what to try."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
+
+import numpy as np
 
 from rlzoo.board.advice import pointer
 from rlzoo.board.scores import GROWTH_UNIT, RunScores, score_run
 from rlzoo.board.setup import Setup
+from rlzoo.diagnosis.logged_faults import Fault, logged_faults
 from rlzoo.diagnosis.logged_setup import logged_setup
 from rlzoo.diagnosis.logs.signals import LoggedHistory
 from rlzoo.diagnosis.onset import fall_step, latest_trouble, leading_to, merged
 from rlzoo.diagnosis.token_limit import token_limit
 from rlzoo.runs.collapse import find_collapse
-from rlzoo.runs.early_warning import Alarm, Detector, Episode, replay
+from rlzoo.runs.early_warning import LIMITS, Alarm, Detector, Episode, replay
 from rlzoo.runs.history import SIGNALS, History
 
 Verdict = Literal["healthy", "warning", "collapsed", "not-learning", "too-short"]
@@ -19,6 +23,7 @@ Verdict = Literal["healthy", "warning", "collapsed", "not-learning", "too-short"
 MILDEST_FIRST: tuple[Verdict, ...] = ("healthy", "too-short", "warning", "not-learning", "collapsed")
 
 FEWEST_POINTS, FLOOR_BAND, FLAT_WITHIN = 10, 0.1, 0.03
+_SURGE, _TENFOLD = "mismatch rose", 10
 _WARNING_SIGNALS = ("mismatch", "entropy", "reward", "accuracy")
 _TO_CHECK = {
     ("entropy", "rose"): "Entropy surged. Read the responses from the onset on, and check for an entropy bonus.",
@@ -54,10 +59,11 @@ class Diagnosis:
     """What was noticed in a healthy run, and is too often harmless to change its verdict."""
     cut_off: str | None = None
     """Says so if responses ran into the token limit."""
+    faults: tuple[Fault, ...] = ()
 
     @property
     def notes(self) -> list[str]:
-        return [*self.history.notes, *filter(None, [self.cut_off]), *self.passing_signs]
+        return [*self.history.notes, *map(str, self.faults), *filter(None, [self.cut_off]), *self.passing_signs]
 
     @property
     def first_signals(self) -> list[str]:
@@ -84,17 +90,29 @@ class Diagnosis:
         return MILDEST_FIRST.index(self.verdict) >= MILDEST_FIRST.index(verdict)
 
     @property
-    def _clears_mismatch(self) -> bool:
-        """Whether mismatch was logged, and had no part in the trouble."""
+    def _shows_mismatch(self) -> bool:
+        is_copy = isinstance(self.history, LoggedHistory) and self.history.gap_is_zero
+        return self.history.mismatch_metric is not None and not is_copy
+
+    @property
+    def _not_mismatch(self) -> str | None:
+        """Why mismatch cannot be blamed for the trouble, if it cannot."""
+        if not self._shows_mismatch:
+            return "This log cannot show whether mismatch is the cause"
         blamed = [each.cause for each in (*self.moves, self.alarm) if each]
-        return self.history.mismatch_metric is not None and "mismatch rose" not in blamed
+        return (
+            None
+            if "mismatch rose" in blamed or any(each.is_algorithms for each in self.faults)
+            else "Your mismatch did not rise"
+        )
 
     @property
     def setup(self) -> Setup:
-        doubts = []
-        if self.is_at_least("warning") and self._clears_mismatch:
-            doubts.append("Your mismatch did not rise, so a correction may be no cure. See `rlzoo diagnose`.")
-        return replace(logged_setup(self.history), doubts=tuple(doubts))
+        first = [str(fault) for fault in self.faults if fault.is_certain and not fault.is_algorithms]
+        if self.is_at_least("warning") and self._not_mismatch:
+            first.append(f"{self._not_mismatch}, so a correction may be no cure. See `rlzoo diagnose`.")
+        doubts = tuple(str(fault) for fault in self.faults if not fault.is_certain)
+        return replace(logged_setup(self.history), doubts=doubts, first=next(iter(first), ""))
 
     def advice(self) -> list[str]:
         if self.verdict == "healthy":
@@ -102,11 +120,15 @@ class Diagnosis:
         moves, verdict = [(each.signal, each.direction) for each in self.moves], self.verdict
         # With a warning, a run that learns nothing had something to learn from, and went wrong.
         verdict = "warning" if verdict == "not-learning" and self.alarm else verdict
-        advice = [self.cut_off and _RAISE_THE_LIMIT, _ADVICE_FOR.get(verdict)]
-        if verdict in ("collapsed", "warning") and not self._clears_mismatch:
+        advice: list[str | None] = [fault.remedy for fault in self.faults if fault.is_certain]
+        advice += [
+            self.cut_off and _RAISE_THE_LIMIT,
+            _ADVICE_FOR.get(verdict) if self.moves or verdict != "warning" else None,
+        ]
+        if verdict in ("collapsed", "warning") and not self.setup.first:
             advice.append(pointer(self.setup))
         advice += map(_TO_CHECK.get, moves)
-        if self.history.mismatch_metric is None and self.verdict in ("collapsed", "warning"):
+        if not self._shows_mismatch and self.verdict in ("collapsed", "warning"):
             advice.append(
                 "Log the gap between the sampler's and the learner's log-probs: rlzoo.discrepancy computes it."
             )
@@ -140,7 +162,11 @@ class Diagnosis:
 
 def diagnose(history: History) -> Diagnosis:
     detector = replay(history)
-    return replace(_judge(history, detector), cut_off=token_limit(history["truncated"], detector.episodes()))
+    found = _judge(history, detector)
+    faults = tuple(logged_faults(history, found.verdict == "collapsed")) if isinstance(history, LoggedHistory) else ()
+    if found.verdict == "healthy" and (fault := next((each for each in faults if each.is_certain), None)):
+        found = replace(found, verdict="warning", reason=fault.reason)
+    return replace(found, faults=faults, cut_off=token_limit(history["truncated"], detector.episodes()))
 
 
 def _judge(history: History, detector: Detector) -> Diagnosis:
@@ -162,7 +188,8 @@ def _judge(history: History, detector: Detector) -> Diagnosis:
         return Diagnosis(history, scores, "not-learning", reason, None, tuple(moves), alarm)
     # Without a collapse, responses that are cut off have their own note, and date nothing.
     causes, moves = {each.cause for each in standing}, [each for each in moves if each.signal != "truncated"]
-    if alarming := [each for each in rang if each.cause in causes]:
+    lasting = _lasting(history, rang, causes)
+    if alarming := [each for each in rang if each.cause in lasting]:
         trouble = latest_trouble(history, alarming)
         first = trouble[0]
         others = [each for each in moves if each.cause not in causes and each.last >= first.onset]
@@ -172,14 +199,34 @@ def _judge(history: History, detector: Detector) -> Diagnosis:
         onset = next(each.onset for each in moves if each.signal in _WARNING_SIGNALS)
         reason = f"{first.cause} abnormally, without a collapse"
         return Diagnosis(history, scores, "warning", reason, onset, tuple(moves), alarm)
-    if alarm:
-        reason = f"{alarm.cause} as it does before a collapse, but none has come"
+    if alarm and _SURGE in lasting:
+        reason = "mismatch rose tenfold, without a collapse"
         return Diagnosis(history, scores, "warning", reason, alarm.step, tuple(moves), alarm)
     reason = "nothing moved far or long enough for a warning" if moves else f"no abnormal move in {', '.join(judged)}"
-    signs = {each.cause: f"From step {each.onset:.0f}, {each.cause}." for each in moves}
-    signs |= {each.cause: f"Mismatch surged at step {each.step:.0f}, and fell back." for each in detector.alarms[:1]}
-    notes = tuple(f"{sign} That also happens in healthy runs, so it is no warning." for sign in signs.values())
+    ringing = {each.cause for each in detector.ringing()} | {detector.alarm and detector.alarm.cause}
+    began = {each.cause: each.step for each in detector.alarms[:1]} | {each.cause: each.onset for each in moves}
+    notes = tuple(
+        f"From step {step:.0f}, {cause}{'' if cause in ringing else ', and it has since come back'}. "
+        "That also happens in healthy runs, so it is no warning."
+        for cause, step in began.items()
+    )
     return Diagnosis(history, scores, "healthy", reason, None, tuple(moves), None, notes)
+
+
+def _lasting(history: History, rang: Sequence[Episode], causes: Collection[str]) -> set[str]:
+    """The causes of alarm that still hold at the end. A rise in mismatch usually passes, unless it is tenfold in k3."""
+    lasting = set()
+    for each in (each for each in rang if each.cause in causes):
+        series, is_rise = history[each.signal], each.direction == "rose"
+        late = min(len(series), max(3, len(series) // 20))
+        levels, now = series.smoothed().values, np.median(series.values[-late:])
+        low, high = (levels.min(), now) if is_rise else (now, levels.max())
+        if each.last >= series.steps[-late] or 0 <= low * LIMITS[each.signal][not is_rise] < high:
+            lasting.add(each.cause)
+    k3 = history.k3.between(history.warm_up).values
+    size = min(10, len(k3) // 3)
+    has_grown = size > 0 and np.median(k3[-size:]) >= _TENFOLD * np.median(k3[:size])
+    return (lasting | {_SURGE}) & {*causes} if has_grown else lasting - {_SURGE}
 
 
 def _not_learning(history: History, scores: RunScores) -> str | None:

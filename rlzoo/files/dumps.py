@@ -22,9 +22,9 @@ from rlzoo.files.tensors import disk_errors
 from rlzoo.files.writing import make_folder, replacing
 
 FORMAT = "1"
-# Ours first, then verl's, TRL's and SkyRL's. Where a file has several, the first is taken.
+# Ours first, then verl's, TRL's, SkyRL's and slime's. Where a file has several, the first is taken.
 NAMES = {
-    "old_logp": ("old_logp", "old_log_probs", "old_log_prob", "old_per_token_logps", "action_log_probs"),
+    "old_logp": ("old_logp", "old_log_probs", "old_log_prob", "old_per_token_logps", "action_log_probs", "log_probs"),
     "rollout_logp": (
         "rollout_logp",
         "rollout_log_probs",
@@ -32,7 +32,7 @@ NAMES = {
         "sampling_per_token_logps",
         "rollout_logprobs",
     ),
-    "mask": ("mask", "response_mask", "completion_mask", "loss_mask"),
+    "mask": ("mask", "response_mask", "completion_mask", "loss_mask", "loss_masks"),
 }
 MOST_BYTES, LONGEST_RESPONSE = 2 * 10**9, 2**18
 _BLOCK_CELLS = 2**16
@@ -190,7 +190,17 @@ def _npz(path: Path) -> dict[str, Any]:
 
 
 def _pt(path: Path) -> Any:
-    return torch.load(path, map_location="cpu", weights_only=True)
+    """slime nests its batch in a dict, and may keep a dict for each response."""
+    stored = torch.load(path, map_location="cpu", weights_only=True)
+    for held in (stored, *(stored.values() if isinstance(stored, Mapping) else ())):
+        if isinstance(held, list) and held and all(isinstance(each, Mapping) for each in held):
+            # These are whole responses, so a length beside them marks no packing.
+            held = {key: [each.get(key) for each in held] for key in held[0] if key not in PACKING_NAMES}
+        elif held is not stored and isinstance(held, Mapping):
+            held = {key: value for key, value in held.items() if key != "response_lengths"}
+        if isinstance(held, Mapping) and any(str(key).strip().lower() in NAMES["rollout_logp"] for key in held):
+            return held
+    return stored
 
 
 def _is_read(name: str) -> bool:

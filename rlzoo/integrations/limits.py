@@ -60,11 +60,15 @@ class Host:
     """A trainer, which reads as its name."""
 
     name: str
+    version: str
+    """The one that rlzoo is tested with."""
     lacks: tuple[Need, ...] = ()
     own_filter: str = ""
     """Its setting that replaces flat groups."""
     replay: str = ""
     """Its settings for routing replay with Megatron."""
+    never_with_lag: str = ""
+    """Why no recipe works with a lagging sampler, if none does."""
 
     def __str__(self) -> str:
         return self.name

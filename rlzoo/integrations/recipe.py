@@ -25,6 +25,8 @@ class Recipe:
     paste: str
     note: str
     """Where the lines go."""
+    not_with_lag: str = ""
+    """Why the trainer's asynchronous mode refuses them, if it does."""
 
 
 class Plain(NamedTuple):

@@ -14,6 +14,8 @@ from rlzoo.errors import UserError
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.spec import algorithm as parse_spec
 
+_OF_HOSTS = ("name", "version", "replay", "never_with_lag")
+
 
 def _trainers() -> dict[str, ModuleType]:
     """The `recipe` module of each, which has its `HOST` and its `recipe`."""
@@ -28,6 +30,7 @@ def recipes(algorithm: Algorithm) -> dict[str, Any]:
         "formulas": [part.formula for part in algorithm.parts.values() if part.formula],
         "thresholds": {name: value for name, value in settings if value and type(value) in (int, float)},
         "length_scaled": [name for part in algorithm.parts.values() for name in part.length_scaled],
+        "sums_tokens": algorithm.objective.aggregation == "seq-mean-token-sum",
         "trainers": {trainer: asdict(each) for trainer, each in made.items() if not isinstance(each, str)},
         # A refusal ends with a way round it, which would be another algorithm.
         "refused": {trainer: re.sub(r" \(.*\)$", "", each) for trainer, each in made.items() if isinstance(each, str)},
@@ -40,5 +43,5 @@ def recipes_of(names: Iterable[str]) -> dict[str, Any]:
     for name in sorted(name for name in names if ".py" not in name):
         with suppress(UserError):
             entries[name] = recipes(parse_spec(name))
-    trainers = {key: {"name": each.HOST.name, "replay": each.HOST.replay} for key, each in _trainers().items()}
+    trainers = {key: {name: getattr(each.HOST, name) for name in _OF_HOSTS} for key, each in _trainers().items()}
     return {"trainers": trainers, "entries": entries}

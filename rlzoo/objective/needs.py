@@ -59,6 +59,11 @@ def needs_groups(algorithm: Algorithm) -> bool:
     return not algorithm.advantages(_rewards()[:, :1]).any()
 
 
+def shapes_rewards(algorithm: Algorithm) -> bool:
+    rewards = _rewards()
+    return not algorithm.shape_rewards(rewards.clone(), torch.full_like(rewards, _LIMIT).long(), _LIMIT).equal(rewards)
+
+
 def has_plain_advantages(algorithm: Algorithm, kind: Advantage) -> bool:
     """Whether its advantages are `kind` on the rewards as they are."""
     rewards, lengths = _rewards(), (uniform((_GROUPS, GROUP), "lengths") * _LIMIT).long() + 1

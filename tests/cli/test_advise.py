@@ -2,12 +2,16 @@
 
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
 from support import ROOT
 
+import rlzoo
+from rlzoo.board.advice import recommend
+from rlzoo.board.setup import Setup
 from rlzoo.files.dumps import write_dump
 
 
@@ -46,7 +50,7 @@ def test_a_flag_overrides_the_log(cli):
 
 
 def test_a_collapse_without_a_rise_in_mismatch_gets_no_promise_of_a_cure(cli):
-    assert "did not rise" in cli.json("advise", verl_log(0.004, rise=1))["outside"][0]
+    assert "did not rise" in cli.json("advise", verl_log(0.004, rise=1))["sentence"]
     assert "advise" not in " ".join(cli.json("diagnose", "train.log")["runs"][0]["advice"])
 
 
@@ -79,3 +83,24 @@ def test_the_output_ends_in_the_lines_to_paste(cli):
 def test_it_needs_no_torch():
     code = "import sys; from rlzoo.cli.main import main; main(['advise']); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("trainer", [None, "verl", "trl", "slime", "skyrl"])
+def test_no_choice_of_flags_gives_an_entry_that_fails_a_condition(trainer):
+    board = rlzoo.published()
+    for sampler, lag, updates in product(("bf16", "fp8"), (0, 4), (1, 16)):
+        advice = recommend(Setup(sampler, lag, updates, trainer=trainer))
+        holds = all(board.overall[advice.algorithm].on(each).runs.holds for each in board.conditions)
+        assert holds != ("no entry holds every condition" in advice.sentence)
+        assert holds or (trainer, lag) == ("skyrl", 4)
+
+
+def test_routing_replay_joins_the_lines_for_a_mixture_of_experts(cli):
+    plain, moe = (cli.json("advise", "--trainer", "slime", *more) for more in ((), ("--moe",)))
+    assert moe["paste"] == plain["paste"] + " \\\n--use-rollout-routing-replay"
+    assert moe["config"] == plain["config"] | {"--use-rollout-routing-replay": True}
+
+
+def test_a_trainer_that_cannot_lag_with_our_losses_is_said_to(cli):
+    found = cli.json("advise", "--trainer", "trl", "--lag", 4)
+    assert ("makes your job synchronous" in found["sentence"], found["conditions"]) == (True, ["routing"])

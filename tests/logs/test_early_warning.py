@@ -80,7 +80,8 @@ def test_a_live_run_is_warned_once_and_at_the_step_that_diagnose_names(capsys):
     series = {"mismatch": 0.01 * times(4, until=300), "entropy": times(9, after=240, until=300)}
     detector, records = Detector(), lines(**series)
     (alarm,) = filter(None, (detector.add(line["step"], line) for line in records))
-    assert (alarm.step, detector.alarm) == (diagnosed(**series)["warning"]["step"], None)
+    so_far = rlzoo.diagnose(pd.DataFrame(records[:290]))[0]
+    assert (alarm.step, detector.alarm) == (so_far["warning"]["step"], None)
     with RunDisplay(1, 400) as display:
         for line in records:
             display.step("a", line, 0)
@@ -111,8 +112,8 @@ def test_what_warns(series, cause):
         ({"grad_norm": times(10)}, "grad_norm rose"),
         ({"length": 900 * times(0.2)}, "length fell"),
         ({"mismatch": 0.01 * times(2.1)}, "mismatch rose"),
-        ({"mismatch": 0.01 * times(4, until=207)}, "fell back"),
-        ({"mismatch": 0.01 * times(4, until=300)}, "fell back"),
+        ({"mismatch": 0.01 * times(4, until=207)}, "since come back"),
+        ({"mismatch": 0.01 * times(4, until=300)}, "since come back"),
     ],
 )
 def test_a_sign_that_is_often_harmless_is_only_a_note(series, note):
@@ -126,14 +127,14 @@ def test_a_sign_that_is_often_harmless_is_only_a_note(series, note):
     [
         (times(10, until=207), 1, None),
         (times(10, until=260), 1, None),
-        (times(10), 1, "mismatch rose"),
-        (times(10) * times(0.5, 260), 1, "mismatch rose"),
-        (times(10, until=260), times(0.6, 240, 300), "mismatch rose"),
+        (times(12), 1, "mismatch rose"),
+        (times(10) * times(0.5, 260), 1, None),
+        (times(10, until=260), times(0.6, 240, 300), None),
         (times(10, until=207), times(0.6, 300), "reward fell"),
     ],
-    ids=["brief", "passed", "going on", "still high", "with a dip", "brief, before a dip"],
+    ids=["brief", "passed", "going on", "fivefold", "with a dip that passed", "brief, before a dip"],
 )
-def test_a_surge_in_k3_stands_while_it_lasts_or_if_it_did_harm(k3, reward, warning):
+def test_a_surge_in_k3_is_a_warning_only_while_it_is_tenfold(k3, reward, warning):
     records = lines(reward=0.7 * reward, mismatch=0.06, k3_kl=0.002 * k3)
     assert alarms(records)[0][1] == "mismatch rose"
     found = diagnose(History.from_metrics("", records, 2, 0, 0))

@@ -3,8 +3,8 @@
 import pytest
 from runs_by_hand import HOSTILE
 
-from rlzoo.board.site.content import slug
 from rlzoo.board.published import published_folder
+from rlzoo.board.site.content import slug
 from rlzoo.files.text import printable
 
 PATIENCE = 120_000
@@ -98,7 +98,12 @@ def test_the_keyboard_sorts_explains_and_follows_a_link(visit):
 def test_the_filter_keeps_the_named_entries(visit):
     page = visit("pages/algorithms.html")
     page.get_by_role("searchbox").fill("icepop, GEO")
-    assert page.locator("tbody tr:visible th a").all_inner_texts() == ["geo-mis", "geo-mis+tis", "icepop", "score-centering+icepop"]
+    assert page.locator("tbody tr:visible th a").all_inner_texts() == [
+        "geo-mis",
+        "geo-mis+tis",
+        "icepop",
+        "score-centering+icepop",
+    ]
 
 
 def test_the_sort_and_the_filter_survive_going_back(visit):
@@ -163,7 +168,7 @@ def test_a_head_to_head_with_odd_names(visit):
     page = visit(f"pages/compare.html#a={slug(HOSTILE)}&b=<b>gone")
     assert page.locator("#scopes thead a").first.text_content() == printable(HOSTILE)
     assert "no entry <b>gone" in page.locator("#unknown").inner_text()
-    assert "not both run on every track" in page.locator("#verdict").inner_text()
+    assert "not both run every condition" in page.locator("#verdict").inner_text()
 
 
 def test_tables_need_no_script(browser, site):

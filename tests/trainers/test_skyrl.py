@@ -158,6 +158,9 @@ def test_advised_lines_give_the_specs_gradient(spec):
     advice, batch = ADVISED[spec], update(spec)
     config = job(*shlex.split(advice["paste"].replace("\\\n", " ")))
     settings = config.trainer.algorithm
+    assert settings.loss_reduction != "seq_mean_token_sum_norm" or settings.max_seq_len  # as validate_cfg asks
+    on_sampler = settings.policy_loss_type not in ppo_utils.LOSSES_WITH_OLD_LOGPROBS  # as its async trainer asks
+    assert on_sampler != bool(advice["not_with_lag"])
     assert settings.grpo_norm_by_std == (rlzoo.algorithm(spec).objective.advantage == "grpo")
     if not advice["native"]:
         check(spec, config)

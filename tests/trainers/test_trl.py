@@ -89,11 +89,18 @@ def test_gradients_equal_trls_under_accumulation(model, spec, theirs, schedule):
         assert_near(ours[update], wanted[update], 2e-5)
 
 
-def test_the_default_advantages_differ_from_trls_by_the_epsilon_alone_and_the_routers_loss_stays(tmp_path):
+def test_the_default_advantages_differ_from_trls_by_the_epsilon_alone_and_the_routers_loss_is_off(tmp_path):
     tiny_model("qwen3_moe", tmp_path)
-    shared = {"num_iterations": 1, "router_aux_loss_coef": 1.0, "max_steps": 1}
+    shared = {"num_iterations": 1, "max_steps": 1}
     ours = gradients(build(tmp_path, "grpo", **shared))
-    assert_near(ours, gradients(build(tmp_path, loss_type="grpo", **shared)), 3e-4)
+    assert_near(ours, gradients(build(tmp_path, loss_type="grpo", router_aux_loss_coef=0.0, **shared)), 3e-4)
+    assert not build(tmp_path, "grpo", router_aux_loss_coef=GRPOConfig.router_aux_loss_coef).aux_loss_enabled
+    for changed, cause in (
+        ({"router_aux_loss_coef": 1.0}, "a loss that the spec lacks"),
+        ({"top_p": 0.5}, "hides what"),
+    ):
+        with pytest.raises(rlzoo.UserError, match=cause):
+            build(tmp_path, "tis", **changed)
 
 
 def as_if_from_vllm(trainer):

@@ -29,6 +29,7 @@ from verl.workers.utils.losses import ppo_loss
 import rlzoo
 from rlzoo.board.advice import recommend
 from rlzoo.board.setup import Setup
+from rlzoo.integrations.verl.settings import check_job
 from rlzoo.objective.sources import installed
 
 ACTOR = "actor_rollout_ref.actor"
@@ -163,6 +164,9 @@ def test_a_loss_that_ignores_the_sampler_runs_without_it_but_never_drops_verls_w
         through_verl("rlzoo:gspo", batch, fields={"rollout_is_weights": batch.log_rho.exp()})
     with pytest.raises(rlzoo.UserError, match="vary by token"):
         through_verl("rlzoo:gspo", batch, fields={"advantages": batch.log_rho})
+
+
+DAPO_SCRIPT = (f"{ACTOR}.clip_ratio_high=0.28", f"{ACTOR}.clip_ratio_c=10.0", "algorithm.filter_groups.enable=True")
 
 
 def job(spec, *overrides, trainer="trainer/config/ppo_trainer"):
@@ -311,7 +315,8 @@ ADVISED = advised("verl", True) | advised("verl", False)
 def test_advised_lines_give_the_specs_gradient_from_verls_own_configuration(spec):
     advice, batch = ADVISED[spec], update(spec)
     pasted = shlex.split(advice["paste"].replace("\\\n", " "))
-    config = job(None, f"data.max_response_length={batch.max_length}", *pasted)
+    config = job(None, f"data.max_response_length={batch.max_length}", *DAPO_SCRIPT, *pasted)
+    check_job(config)
     validate_config(config, False, False)
     assert ("rlzoo" in advice["paste"]) != advice["native"]
     assert config.algorithm.filter_groups.enable == spec.startswith("dapo")
@@ -328,6 +333,17 @@ def test_advised_lines_give_the_specs_gradient_from_verls_own_configuration(spec
     fields = {name: data.batch.get(name, None) for name in ("advantages", "response_mask", "rollout_is_weights")}
     actor = omega_conf_to_dataclass(config.actor_rollout_ref.actor)
     assert_near(through_verl("", batch, fields=fields, config=actor)[0], whole_gradient(spec, batch), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [("+reward.reward_kwargs.overlong_buffer_cfg.enable=True", "twice"), ("trainer.use_v1=False", "use_v1")],
+)
+def test_what_would_make_dapo_another_algorithm_is_refused(override, cause):
+    pasted = shlex.split(ADVISED["dapo+tis"]["paste"].replace("\\\n", " "))
+    check_job(job(None, *pasted, f"{ACTOR}.clip_ratio_high=0.28"))
+    with pytest.raises(rlzoo.UserError, match=cause):
+        check_job(job(None, *pasted, override))
 
 
 def test_verl_is_advised_its_own_settings_for_the_usual_remedies():

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlzoo import __version__
 from rlzoo.board import cells
-from rlzoo.board.advice import RECIPES, Recipes, Recommendation, published_recipes, verdict_on
+from rlzoo.board.advice import RECIPES, Recipes, Recommendation, advice_for, published_recipes, verdict_on
 from rlzoo.board.figures.featured import featured
 from rlzoo.board.published import published
 from rlzoo.board.results import Results
@@ -40,7 +40,7 @@ def _answers(results: Results, recipes: Recipes) -> Iterator[tuple[str, str, Rec
         flags: dict[str, Any] = {name: value if isinstance(value, int) else value[0] for name, value in matches.items()}
         for trainer in recipes["trainers"]:
             typed = " ".join(f"--{name} {value}" for name, value in (flags | {"trainer": trainer}).items())
-            if (found := Recommendation(Setup(**flags, trainer=trainer), results, recipes)).candidates:
+            if (found := advice_for(Setup(**flags, trainer=trainer), results, recipes)).candidates:
                 yield condition, f"rlzoo advise {typed}", found
 
 

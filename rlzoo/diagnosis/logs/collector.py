@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from rlzoo.diagnosis.logs import timeline
-from rlzoo.diagnosis.logs.keys import VERL_MOMENTS, Keys, canonical
+from rlzoo.diagnosis.logs.keys import OTHER_SERIES, VERL_MOMENTS, Keys, canonical
 from rlzoo.diagnosis.logs.signals import LoggedHistory, logged_history
 from rlzoo.diagnosis.logs.timeline import Points
 from rlzoo.errors import UserError
@@ -19,6 +19,7 @@ from rlzoo.runs.history import SIGNALS, History
 MAX_POINTS = 20_000
 MAX_COLUMNS = 200
 _Point = tuple[float, float, float, float, float]
+_MOST_PARTS = 16
 
 
 class _Column:
@@ -54,6 +55,10 @@ class _Column:
             self._flat, self.stride = array("d", kept.tobytes()), 2 * self.stride
         self._flat.extend(point)
         self._in_last, self._finite_in_last = 1, is_finite
+
+    @property
+    def is_ever_nonzero(self) -> bool:
+        return any(self._flat[4::5])
 
     def points(self) -> Points:
         rows = np.array(self._flat).reshape(-1, 5)
@@ -134,19 +139,26 @@ class Collector:
             if (is_regular or is_named or is_only) and column.count > (3 * usable[key].count if key in usable else 0):
                 usable[key] = column
         chosen = {}
-        for quantity in (*SIGNALS, "loss"):
+        for quantity in (*SIGNALS, *OTHER_SERIES):
             counts = {key: column.count for key, column in usable.items() if quantity in self._keys.places(key)}
             # A key that comes once or twice, beside one that comes often, is a setting or a summary.
             enough = min(3, max(counts.values(), default=0))
-            if best := self._keys.best(quantity, (key for key, count in counts.items() if count >= enough)):
+            regular = [key for key, count in counts.items() if count >= enough]
+            # Some trainers log a 0 for what they were not asked to compute.
+            computed = [
+                key for key in regular if quantity not in ("entropy", "mismatch") or usable[key].is_ever_nonzero
+            ]
+            if best := self._keys.best(quantity, computed or (regular if quantity == "mismatch" else ())):
                 chosen[quantity] = best
         moments = [key for key in usable if canonical(key) in VERL_MOMENTS and "mismatch" not in self._keys.columns]
+        parts = [key for key in usable if self._keys.places(key).keys() == {"part"} and "reward" in chosen]
+        chosen |= {f"part {key}": key for key in parts[:_MOST_PARTS]}
         return chosen, {key: usable[key] for key in (*chosen.values(), *moments)}
 
     def histories(self, patience: int = 1) -> list[LoggedHistory]:
         """One for each time that the run was started afresh."""
         chosen, columns = self._chosen()
-        if not chosen:
+        if not chosen.keys() & {*SIGNALS, "loss"}:
             return []
         points = {key: column.points() for key, column in columns.items()}
         lead = max(chosen.values(), key=lambda key: columns[key].count)

@@ -13,7 +13,8 @@ from rlzoo.runs.history import SIGNALS
 VERL_MOMENTS = ("rollout_corr/chi2_token", "rollout_corr/k3_kl", "rollout_corr/kl")
 _MEASURE_OF = {key: measure for measure in MEASURES for row in NAMES.values() for key in row.get(measure, "").split()}
 MISMATCH_MEASURES = {key: MEASURES[measure] for key, measure in _MEASURE_OF.items()}
-MEASURED = frozenset((*SIGNALS, "loss", "chi2"))
+OTHER_SERIES = ("loss", "staleness", "weight", "masked")
+MEASURED = frozenset((*SIGNALS, *OTHER_SERIES, "chi2", "part"))
 """The quantities that make a series. The others say where a record belongs."""
 
 _PATTERNS = [("mismatch", re.compile(re.escape(key))) for key in MISMATCH_MEASURES] + [

@@ -111,6 +111,7 @@ def read_frame(frame: "pd.DataFrame", source: Source) -> None:
     frame = frame.set_axis(range(frame.shape[1]), axis=1)[layout.used].reset_index(drop=True)
     layout.keep_names_of_runs(frame[layout.names].map(str).to_dict("records"))
     vital = [i for key, i in layout.runs[""].items() if not source.keys.places(key).keys().isdisjoint(VITAL)]
+    rewards = [i for key, i in layout.runs[""].items() if "reward" in source.keys.places(key)]
     groups = frame.groupby(layout.names, sort=False, dropna=False) if layout.names else [(None, frame)]
     for _, run in groups:
         rows = run.astype(object).where(run.notna(), "")
@@ -121,7 +122,7 @@ def read_frame(frame: "pd.DataFrame", source: Source) -> None:
             training = run[others].notna().any(axis=1) if others else pd.Series(run[column].isna().all(), run.index)
             filled = run.loc[training, column].notna()
             span = filled[filled.cummax() & filled[::-1].cummax()[::-1]]
-            if span.all():
+            if span.all() and (filled.any() or column in rewards):
                 rows.loc[training & run[column].isna(), column] = "nan"
         for row in rows.to_numpy().tolist():
             layout.add({column: str(cell).strip() for column, cell in zip(layout.used, row, strict=True)})

@@ -12,6 +12,7 @@ MEASURES = {
     "k3": "sqrt(2 k3), an estimate of the std of rho",
     "k2": "sqrt(2 k2), an estimate of the std of rho",
     "k1": "sqrt(2 k1), a noisy estimate of the std of rho",
+    "-k1": "sqrt(2 k1), a noisy estimate of the std of rho, from minus k1",
 }
 
 
@@ -33,6 +34,8 @@ NAMES = {
         "k3": "rollout_corr/k3_kl",
         "k1": "rollout_corr/kl",
         "chi2": "rollout_corr/chi2_token",
+        "weight": "rollout_corr/rollout_is_mean",
+        "masked": "rollout_corr/rollout_(rs|is)_masked_fraction",
     },
     "EasyR1": {"reward": "reward/overall", "accuracy": "val/accuracy_reward val/reward_score"},
     "TRL": {
@@ -42,6 +45,7 @@ NAMES = {
         "truncated": "completions/clipped_ratio",
         "loss": "loss/policy_avg",
         "log_gap": "sampling/sampling_logp_difference/mean",
+        "weight": "sampling/importance_sampling_ratio/mean",
         "interval": "logging_steps",
     },
     "ms-swift": {"step": "global_step/max_steps", "truncated": "response_clip_ratio"},
@@ -52,6 +56,7 @@ NAMES = {
         "log_gap": "train_rollout_logprob_abs_diff",
         "k3": "mis_k3_kl",
         "k1": "mis_kl",
+        "weight": "mis_is_ratio_mean_final tis",
     },
     "OpenRLHF": {"loss": "act_loss", "k1": "vllm_kl"},
     "SkyRL": {
@@ -62,7 +67,12 @@ NAMES = {
         "grad_norm": "policy/(raw_)?grad_norm",
         "length": "generate/avg_num_tokens",
         "loss": "policy/(final|policy)_loss",
-        "log_gap": "policy/rollout_train_logprobs_abs_diff_mean",
+        "log_gap": " ".join(
+            f"{owner}{name}_logprobs_abs_diff_mean"
+            for name in ("rollout_train", "minibatch_rollout")
+            for owner in ("policy/", "policy/loss_metrics/", "")
+        ),
+        "weight": "policy/(loss_metrics/)?is_ratio_mean",
     },
     "NeMo-RL": {
         "reward": "avg_total_reward",
@@ -71,6 +81,8 @@ NAMES = {
         "length": "mean_gen_tokens_per_sample mean_generation_length",
         "factor": "token_mult_prob_error",
         "k3": "gen_kl_error generation_kl_error",
+        "weight": "sampling_importance_ratio",
+        "staleness": "avg_trajectory_age",
     },
     "prime-rl": {
         "reward": "reward/all/mean",
@@ -79,6 +91,7 @@ NAMES = {
         "length": "(decode|completion)_len(/all)?/mean seq_length",
         "truncated": "truncation is_truncated(/all)?/mean",
         "k3": "mismatch_kl mismatch_kl/mean mismatch_kl/all/mean",
+        "staleness": "off_policy_level(/all)?(/mean)?",
     },
     "AReaL": {
         "step": "train_step",
@@ -88,6 +101,13 @@ NAMES = {
         "grad_norm": "(ppo|grpo)_actor/(update/)?grad_norm",
         "length": "(ppo|grpo)_actor/seq_len(/avg)?",
         "loss": "(ppo|grpo)_actor/(update/)?actor_loss(/avg)?",
+        "weight": "(ppo|grpo)_actor/(update/)?behave_imp_weight(/avg)?",
+        "-k1": " ".join(
+            f"{actor}_actor/{phase}behave_approx_kl{mean}"
+            for actor in ("ppo", "grpo")
+            for phase in ("update/", "")
+            for mean in ("/avg", "")
+        ),
     },
     "tinker-cookbook": {
         "reward": "env/all/reward/total",
@@ -114,6 +134,8 @@ NAMES = {
         ),
         "truncated": "truncat(ed|ion)(_(ratio|rate|share|frac|fraction))? (frac|fraction)_truncated",
         "loss": "(pg_|policy_)?loss",
+        "staleness": f"(.*[_/])?{_mean_of('staleness')}(?<!max_staleness)",
+        "part": r"rewards?/(?!.*(len|penalt|kl|std|max|min|raw|all|pass|chosen|rejected|margin))\w+(/mean)?",
         "std": "mismatch",
         "k3": "k3_kl",
     },

@@ -23,13 +23,20 @@ class LoggedHistory(History):
     """Which of `names.MEASURES` its mismatch is, if that is known."""
     superseded: bool = False
     """The log goes on with a new run."""
+    reward_parts: Mapping[str, Series] = field(default_factory=dict)
+    """By key, where the reward is a sum of several."""
+
+    @property
+    def gap_is_zero(self) -> bool:
+        return len(self["mismatch"]) > 0 and not self["mismatch"].values.any()
 
 
 def logged_history(name: str, columns: Columns, chosen: Mapping[str, str], patience: int = 1) -> LoggedHistory:
     """`chosen` has each quantity's key. Training has gone non-finite if its last `patience` steps have."""
     series = {key: found for key, column in columns.items() if len(found := _series(*column))}
     keys = {quantity: key for quantity, key in chosen.items() if key in series}
-    signals = {signal: series[keys[signal]] for signal in SIGNALS if signal in keys}
+    parts = {key: series[keys.pop(quantity)] for quantity, key in list(keys.items()) if quantity.startswith("part ")}
+    signals = {signal: series[keys[signal]] for signal in (*SIGNALS, "staleness", "weight", "masked") if signal in keys}
     notes, metric, measure = [], None, None
     for signal in ("accuracy", "truncated"):
         if (share := signals.get(signal)) and 1 < share.values.max() <= 100 and share.values.min() >= 0:
@@ -43,7 +50,7 @@ def logged_history(name: str, columns: Columns, chosen: Mapping[str, str], patie
     # One NaN that training survives is a skipped update. NaN that lasts to the end is a collapse.
     non_finite = []
     for quantity in VITAL:
-        if (key := chosen.get(quantity, "")) in series or (key and quantity == "reward"):
+        if (key := chosen.get(quantity, "")) in series or (key and quantity != "entropy"):
             steps = np.unique(columns[key][0])
             lost = steps[steps > series[key].steps[-1]] if key in series else steps
             if len(lost) >= patience:
@@ -53,7 +60,14 @@ def logged_history(name: str, columns: Columns, chosen: Mapping[str, str], patie
                     f"{key} is {f'not finite from step {lost[0]:.0f} on' if key in series else 'never a number'}."
                 )
     return LoggedHistory(
-        name, signals, metric, min(non_finite, default=None), notes=tuple(notes), keys=keys, measure=measure
+        name,
+        signals,
+        metric,
+        min(non_finite, default=None),
+        notes=tuple(notes),
+        keys=keys,
+        measure=measure,
+        reward_parts=parts,
     )
 
 
@@ -75,6 +89,7 @@ def _mismatch(key: str, series: Mapping[str, Series]) -> tuple[str, str | None, 
             metric = " + ".join(logged[name] for name in VERL_MOMENTS)
             return metric, "std", Series(steps, np.sqrt(variance))
     measure, found = measure_of(key), series[key]
-    if measure in ("k1", "k2", "k3"):
-        return key, measure, Series(found.steps, np.sqrt(2 * found.values.clip(min=0)))
+    if measure in ("k1", "-k1", "k2", "k3"):
+        divergence = -found.values if measure == "-k1" else found.values
+        return key, measure, Series(found.steps, np.sqrt(2 * divergence.clip(min=0)))
     return key, measure, Series(found.steps, found.values - (measure == "factor"))

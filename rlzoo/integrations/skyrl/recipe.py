@@ -7,6 +7,7 @@ from rlzoo.objective.importance import ImportanceWeight
 
 HOST = Host(
     "SkyRL",
+    "version 0.5.0",
     (*BEYOND_A_LOSS, ENTROPY, BASE_MODEL, SIZE),
     own_filter="trainer.algorithm.dynamic_sampling.type=filter",
     replay="trainer.policy.megatron_config.moe_enable_routing_replay=true "
@@ -17,6 +18,7 @@ REDUCTIONS = {
     "seq-mean-token-mean": "sequence_mean",
     "seq-mean-token-sum-norm": "seq_mean_token_sum_norm",
 }
+_ANY_LENGTH = 8192
 _WHERE = "Add these to the end of your training command."
 
 
@@ -38,7 +40,13 @@ def recipe(algorithm: Algorithm) -> Recipe | str:
 
 
 def _recipe(native: bool, config: Config, note: str) -> Recipe:
-    return Recipe(native, config, shell_lines([f"{key}={str(value).lower()}"] for key, value in config.items()), note)
+    lines = shell_lines([f"{key}={str(value).lower()}"] for key, value in config.items())
+    if config.get("trainer.algorithm.max_seq_len") == _ANY_LENGTH:
+        note += " Set max_seq_len to your own token limit."
+    on_old_policy = config["trainer.algorithm.policy_loss_type"] in ("regular", "gspo")
+    return Recipe(
+        native, config, lines, note, "its asynchronous trainer takes no loss on the old policy" * on_old_policy
+    )
 
 
 def _of_algorithm(algorithm: Algorithm, loss: Config) -> Config:
@@ -48,6 +56,8 @@ def _of_algorithm(algorithm: Algorithm, loss: Config) -> Config:
         "loss_reduction": REDUCTIONS[algorithm.objective.aggregation],
         "use_kl_loss": False,
     }
+    if algorithm.objective.aggregation == "seq-mean-token-sum-norm":
+        shared["max_seq_len"] = algorithm.objective.norm_length or _ANY_LENGTH
     return {f"trainer.algorithm.{key}": value for key, value in (loss | shared).items()}
 
 

@@ -17,6 +17,7 @@ from rlzoo.objective.algorithm import Algorithm
 
 HOST = Host(
     "slime",
+    "commit 624b824a8",
     (*BEYOND_A_LOSS, ENTROPY, BASE_MODEL),
     own_filter="--dynamic-sampling-filter-path "
     "slime.rollout.filter_hub.dynamic_sampling_filters.check_reward_nonzero_std",
@@ -29,7 +30,7 @@ _PLUG_IN = {
     "--custom-megatron-init-path": "rlzoo.integrations.slime.check",
     "--custom-config-path": "rlzoo.yaml",
 }
-_WHERE = "Add these to your train.py command, and leave out --use-kl-loss."
+_WHERE = "Add these to your train.py command, and leave out --use-kl-loss. Any --n-samples-per-prompt above 1 will do."
 
 
 def recipe(algorithm: Algorithm) -> Recipe | str:

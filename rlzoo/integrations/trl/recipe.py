@@ -1,10 +1,12 @@
 """The arguments of TRL's `GRPOConfig` for an algorithm."""
 
 from rlzoo.integrations.limits import AGE, RATE, RESAMPLING, Host, unmet
-from rlzoo.integrations.recipe import Config, Plain, Recipe, as_plain, with_setting
+from rlzoo.integrations.recipe import Config, Plain, Recipe, as_plain
 from rlzoo.objective.algorithm import Algorithm
 
-HOST, DEEPSPEED = Host("TRL", (RESAMPLING, AGE)), Host("DeepSpeed", (RATE,))
+_NO_LAG = "TRL's AsyncGRPOTrainer has a loss of its own, and takes none of ours"
+HOST = Host("TRL", "version 1.20", (RESAMPLING, AGE), never_with_lag=_NO_LAG)
+DEEPSPEED = Host("DeepSpeed", HOST.version, (RATE,))
 VLLM_MOST_LOGPROBS = 20
 _LOSS_TYPES = {"seq-mean-token-mean": "grpo", "token-mean": "dapo", "seq-mean-token-sum-norm": "dr_grpo"}
 _NO_BALANCING = {"router_aux_loss_coef": 0.0}
@@ -19,14 +21,15 @@ def recipe(algorithm: Algorithm) -> Recipe | str:
         return reasons[0]
     note = "Use ZooTrainer in place of GRPOTrainer, and leave the loss's own arguments out of your GRPOConfig."
     if algorithm.needs_top_logprobs > VLLM_MOST_LOGPROBS:
-        algorithm = with_setting(algorithm, f"top_k={VLLM_MOST_LOGPROBS}")
-        note += f" Sample without top-p or top-k. A colocated vLLM reports only {VLLM_MOST_LOGPROBS} candidates."
+        note += (
+            f" Sample without top-p or top-k. A colocated vLLM reports only {VLLM_MOST_LOGPROBS} candidates, so there "
+            f"add top_k={VLLM_MOST_LOGPROBS} to the spec. Our runs had the whole vocabulary."
+        )
     lines = (
         "from rlzoo.integrations.trl import ZooTrainer\n\n"
-        "args.router_aux_loss_coef = 0.0\n"
         f"trainer = ZooTrainer(model, reward_funcs, args, train_dataset, algorithm={algorithm.name!r})"
     )
-    return Recipe(False, dict(_NO_BALANCING), lines, note)
+    return Recipe(False, {}, lines, note)
 
 
 def _own(plain: Plain) -> Config | None:

@@ -51,6 +51,8 @@ def hosted_config(algorithm: Algorithm, args: GRPOConfig, given: Mapping[str, An
     ]
     if args.beta not in (0, algorithm.objective.kl_beta):
         reasons.append("GRPOConfig's beta would have no effect (leave it out, and use kl_beta in the spec)")
+    if args.router_aux_loss_coef not in (0, defaults["router_aux_loss_coef"]):
+        reasons.append("GRPOConfig's router_aux_loss_coef would add a loss that the spec lacks (leave it out)")
     if (args.steps_per_generation * args.num_iterations) % args.gradient_accumulation_steps:
         reasons.append(
             "an update would span two generations, so its divisors would be unknown at its start "
@@ -64,6 +66,7 @@ def hosted_config(algorithm: Algorithm, args: GRPOConfig, given: Mapping[str, An
             stacklevel=3,
         )
     args = copy(args)
+    args.router_aux_loss_coef = 0.0
     # ZooTrainer's loss never reads beta: any value but 0 makes TRL score with the base model.
     args.beta = algorithm.objective.kl_beta or float(algorithm.needs_ref_logp)
     if args.use_vllm and algorithm.reads_sampler:
@@ -85,12 +88,15 @@ def _sampler_conflicts(algorithm: Algorithm, args: GRPOConfig, given: Mapping[st
     silent = args.use_transformers_continuous_batching or (generation.get("num_beams") or 1) > 1
     if silent and not (args.use_vllm or given.get("rollout_func")) and algorithm.reads_sampler:
         yield NO_SAMPLER
+    cuts = {"top_p": args.top_p, "top_k": args.top_k, "min_p": args.min_p} | generation
+    truncates = cuts["top_p"] < 1 or (cuts["top_k"] or 0) > 0 or cuts["min_p"]
     if not (top := algorithm.needs_top_logprobs):
+        if truncates and algorithm.reads_sampler and not (args.use_vllm or given.get("rollout_func")):
+            yield "`generate` hides what top_p, top_k and min_p cut from its correction (leave them out, or use vLLM)"
         return
     if others := [name for name in ("rollout_func", "tools", "environment_factory") if given.get(name)]:
         yield f"it needs the sampler's likeliest tokens, which TRL does not keep under {' or '.join(others)}"
-    cuts = {"top_p": args.top_p, "top_k": args.top_k, "min_p": args.min_p} | generation
-    if cuts["top_p"] < 1 or (cuts["top_k"] or 0) > 0 or cuts["min_p"]:
+    if truncates:
         yield "it needs the sampler's whole distribution (leave out GRPOConfig's top_p, top_k and min_p)"
     if args.use_vllm and args.vllm_mode == "colocate" and top > VLLM_MOST_LOGPROBS:
         yield (

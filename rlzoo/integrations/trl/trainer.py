@@ -154,7 +154,7 @@ class ZooTrainer(GRPOTrainer):
         rows = len(inputs["advantages"])
         start = self._own_rows(rows * count).start + place * rows
         batch = self._whole[start : start + rows]
-        batch, entropy, router_loss = self._with_gradient(batch, model, inputs)
+        batch, entropy = self._with_gradient(batch, model, inputs)
         out = self.algorithm.loss(batch)
 
         loss, tokens = out.loss, max(batch.counts.tokens, 1)
@@ -166,15 +166,13 @@ class ZooTrainer(GRPOTrainer):
         self._sums.update({**shares, "loss": loss.item(), "entropy": mean_entropy})
         if place == count - 1:
             self._end_update()
-        if router_loss is not None:
-            log(self, {"aux_loss": float(self.accelerator.gather(router_loss.detach()).mean())}, "")
         # The ranks' gradients are averaged.
-        return loss * ranks + (0 if router_loss is None else self.router_aux_loss_coef * router_loss / count)
+        return loss * ranks
 
-    def _with_gradient(self, batch: Batch, model: Any, inputs: Inputs) -> tuple[Batch, Tensor, Tensor | None]:
-        """The micro-batch with the learner's current log-probs; its entropies; and the router's loss."""
+    def _with_gradient(self, batch: Batch, model: Any, inputs: Inputs) -> tuple[Batch, Tensor]:
+        """The micro-batch with the learner's current log-probs, and its entropies."""
         width, likeliest = batch.mask.shape[1], WithLikeliest(model, inputs) if TOP_IDS in inputs else None
-        logp, entropy, router_loss = forward(self, likeliest or model, inputs, compute_aux_loss=self.aux_loss_enabled)
+        logp, entropy, _ = forward(self, likeliest or model, inputs)
         logp, entropy, old = (widened(each, width) for each in (logp, entropy, inputs.get(OLD, logp)))
         batch = replace(
             batch,
@@ -185,7 +183,7 @@ class ZooTrainer(GRPOTrainer):
             top_logp=widened(likeliest.top_logp, width) if likeliest else None,
             rollout_top_logp=widened(inputs[TOP_LOGP], width) if likeliest else None,
         )
-        return batch, entropy, router_loss
+        return batch, entropy
 
     def _end_update(self) -> None:
         sums = torch.tensor(list(self._sums.values()), device=self.accelerator.device)

@@ -4,25 +4,29 @@ from rlzoo.integrations.limits import BEYOND_A_LOSS, RESAMPLING, Host, unmet
 from rlzoo.integrations.recipe import GROUP_SIZE, NO_BOUND, Config, Plain, Recipe, as_plain, shell_lines, with_setting
 from rlzoo.objective.algorithm import Algorithm
 from rlzoo.objective.importance import ImportanceWeight
+from rlzoo.objective.needs import shapes_rewards
 
 HOST = Host(
     "verl",
+    "version 0.9.1",
     BEYOND_A_LOSS,
     own_filter="algorithm.filter_groups.enable=True",
     replay="actor_rollout_ref.actor.megatron.router_replay.mode=R3 "
     "actor_rollout_ref.rollout.enable_rollout_routing_replay=True",
 )
 _ACTOR, _CORRECTION = "actor_rollout_ref.actor", "algorithm.rollout_correction"
+_FILTER = "algorithm.filter_groups.enable"
+CLIP_DEFAULTS = {"clip_ratio_low": 0.2, "clip_ratio_high": 0.2, "clip_ratio_c": 3.0}
 _WHERE = "Add these to the end of your main_ppo command. Any rollout.n above 1 will do."
 
 
 def recipe(algorithm: Algorithm) -> Recipe | str:
     """Or why verl cannot run it."""
     own = _own(plain) if (plain := as_plain(algorithm)) else None
-    filtering: Config = {}
+    filtering: Config = {_FILTER: False}
     if RESAMPLING.applies(algorithm) and "dynamic_sampling" in algorithm.settings:
         algorithm = with_setting(algorithm, "dynamic_sampling=false")
-        filtering["algorithm.filter_groups.enable"] = True
+        filtering[_FILTER] = True
     if own is None and (reasons := unmet(algorithm, HOST)):
         return reasons[0]
     config = (own or _plug_in(algorithm)) | filtering
@@ -34,7 +38,11 @@ def recipe(algorithm: Algorithm) -> Recipe | str:
         "actor_rollout_ref.rollout.n": GROUP_SIZE,
     }
     lines = shell_lines([f"{key}={_hydra(value)}"] for key, value in config.items())
-    return Recipe(own is not None, config, lines, _WHERE)
+    note = _WHERE + " The lines on clips only undo any of your own, since the spec has its clips." * (own is None)
+    note += " Turn off any overlong_buffer_cfg, or lengths are penalised twice." * shapes_rewards(algorithm)
+    return Recipe(
+        own is not None, config, lines, note, "its asynchronous trainers do not filter groups" * config[_FILTER]
+    )
 
 
 def _hydra(value: object) -> str:
@@ -46,6 +54,7 @@ def _plug_in(algorithm: Algorithm) -> Config:
     config: Config = dict.fromkeys(
         (f"{_ACTOR}.policy_loss.loss_mode", "algorithm.adv_estimator"), f"rlzoo:{algorithm.name}"
     )
+    config |= {f"{_ACTOR}.{name}": value for name, value in CLIP_DEFAULTS.items()}
     config[f"{_ACTOR}.use_kl_loss"] = algorithm.needs_ref_logp
     config |= {f"{_ACTOR}.kl_loss_coef": 0} if algorithm.needs_ref_logp else {}
     return config | ({f"{_ACTOR}.calculate_entropy": True} if algorithm.needs_entropy else {})

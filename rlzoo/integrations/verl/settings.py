@@ -8,6 +8,7 @@ from rlzoo.integrations.hosting import load, lone_responses, refuse
 from rlzoo.integrations.limits import unmet
 from rlzoo.integrations.verl.recipe import HOST
 from rlzoo.objective.algorithm import Algorithm
+from rlzoo.objective.needs import shapes_rewards
 
 PREFIX = "rlzoo:"
 ACTOR = "actor_rollout_ref.actor"
@@ -35,7 +36,7 @@ def actor_conflicts(algorithm: Algorithm, actor: Any) -> Iterator[str]:
     objective = algorithm.objective
     yield from unmet(algorithm, HOST)
     for name, (default, ours) in _IGNORED.items():
-        if actor.get(name) not in (None, default):
+        if actor.get(name) not in (None, default, algorithm.settings.get(ours)):
             yield f"{ACTOR}.{name} would have no effect (leave it out, and set {ours} in the spec)"
     if (mode := actor.get("loss_agg_mode")) not in (None, "token-mean", objective.aggregation):
         yield f"{ACTOR}.loss_agg_mode is {mode}, but the spec has {objective.aggregation} (make them agree)"
@@ -68,6 +69,13 @@ def check_job(config: Any, group_size: int | None = None) -> None:
         reasons.append(OWN_CORRECTION)
     if correction.get("bypass_mode"):
         reasons.append(BYPASS)
+    penalty = ((config.get("reward") or {}).get("reward_kwargs") or {}).get("overlong_buffer_cfg") or {}
+    if penalty.get("enable") and shapes_rewards(algorithm):
+        reasons.append(
+            "long responses would be penalised twice (turn overlong_buffer_cfg off, or add factor=0 to the spec)"
+        )
+    if (config.algorithm.get("filter_groups") or {}).get("enable") and not config.trainer.get("use_v1", True):
+        reasons.append("algorithm.filter_groups would have no effect (set trainer.use_v1=True)")
     size = max(config.actor_rollout_ref.rollout.n, group_size or 0)
     reasons += lone_responses(algorithm, size, "actor_rollout_ref.rollout.n")
     if not config.algorithm.get("norm_adv_by_std_in_grpo", True) and algorithm.objective.advantage == "grpo":
