@@ -1,10 +1,12 @@
 import signal
+import sys
 
 import pytest
 import torch
-from support import Command
+from support import ROOT, Command
 
 torch.set_num_threads(1)
+sys.path.append(str(ROOT))  # for experiments/. It comes last, so that an installed rlzoo is still the one tested
 # A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

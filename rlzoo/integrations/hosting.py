@@ -18,7 +18,7 @@ load = cache(parse_spec)
 
 def refuse(algorithm: Algorithm, host: Host, reasons: Iterable[str]) -> None:
     if listed := list(reasons):
-        raise UserError(f"{algorithm.name} cannot run in {host}: {'; '.join(listed)}. This is as of {host.version}.")
+        raise UserError(f"{algorithm.name} cannot run in {host}, as of {host.version}: {'; '.join(listed)}.")
 
 
 @cache

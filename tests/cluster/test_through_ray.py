@@ -126,7 +126,18 @@ def test_a_killed_worker_is_named_and_the_run_resumes_to_the_same_figures(two_no
 
 
 def test_embedded_runs_spread_over_nodes_and_outlive_a_killed_process(two_nodes, tmp_path):
-    small = ("--steps", 40, "--seeds", 1, 2, "--set", "rollout.prompts=4", "engine.checkpoint_seconds=0")
+    small = (
+        "--suite",
+        Path(SUITE).parents[1] / "small.toml",
+        "--steps",
+        40,
+        "--seeds",
+        1,
+        2,
+        "--set",
+        "rollout.prompts=4",
+        "engine.checkpoint_seconds=0",
+    )
     spread = start("bench", "grpo", *small, "--out", "spread", "--ray-address", two_nodes, cwd=tmp_path)
     nodes = {}
     while len(nodes) < 2:

@@ -71,3 +71,11 @@ def test_every_package_that_the_source_imports_is_declared():
 def _not_source(folder, names):
     wanted = ("rlzoo", "algorithms", "benchmark", "leaderboard", "pyproject.toml", "README.md", "LICENSE")
     return [name for name in names if name == "__pycache__" or (str(folder) == str(ROOT) and name not in wanted)]
+
+
+def test_make_explains_a_python_that_is_too_old_and_builds_nothing_with_it(tmp_path):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "old.py").write_text("import sys\nsys.version_info = (3, 9, 6)\nexec(sys.argv[2])\n")
+    done = subprocess.run(["make", "bench", f"PYTHON={sys.executable} old.py"], cwd=tmp_path, capture_output=True)
+    assert (b"is 3.9. Name another" in done.stderr, (tmp_path / ".venv").exists()) == (True, False)

@@ -100,7 +100,7 @@ def test_the_default_advantages_differ_from_trls_by_the_epsilon_alone_and_the_ro
         ({"top_p": 0.5}, "hides what"),
     ):
         with pytest.raises(rlzoo.UserError, match=cause):
-            build(tmp_path, "tis", **changed)
+            build(tmp_path, "tis", rollout=None, **changed)
 
 
 def as_if_from_vllm(trainer):
@@ -131,13 +131,14 @@ def test_trl_is_advised_its_own_settings_for_the_usual_remedies_but_not_for_a_to
 
 
 @pytest.mark.parametrize("spec", advised("trl", False))
-def test_an_advised_plug_in_accepts_trls_default_vllm(spec):
+def test_an_advised_plug_in_accepts_trls_defaults(spec):
     def trainer(model, reward_funcs, args, train_dataset, algorithm):
         return hosted_config(rlzoo.algorithm(algorithm), args)
 
     names = dict.fromkeys(("model", "reward_funcs", "train_dataset")) | {
-        "args": GRPOConfig(use_cpu=True, use_vllm=True)
+        "args": GRPOConfig(use_cpu=True, use_vllm=not rlzoo.algorithm(spec).needs_top_logprobs)
     }
+    assert f"algorithm={spec!r}" in advised("trl", False)[spec]["paste"]
     with patch("rlzoo.integrations.trl.ZooTrainer", trainer), warnings.catch_warnings(action="ignore"):
         exec(advised("trl", False)[spec]["paste"], names)
     assert names["trainer"].router_aux_loss_coef == 0
