@@ -21,7 +21,7 @@ Recipes = Mapping[str, Any]
 """What `rlzoo.integrations.recipes` gives: `trainers` and `entries`. It is published, so that advice needs no torch."""
 CLOSE = 0.05
 """An entry further than this from the best ties with it only because its seeds scatter."""
-HOW_TO_TELL = "Log k3 between sampler and learner. If the fix works, it stays under ten times its first level."
+HOW_TO_TELL = "The fix has worked if k3 grows more slowly than it did, and the reward outlasts the step of its fall."
 
 
 @cache

@@ -32,6 +32,11 @@ def finish(process, status=0):
     return json.loads(out or "null"), err
 
 
+def clusters_page(folder):
+    finish(start("leaderboard", folder))
+    return (folder / "pages/aime24.html").read_text()
+
+
 def wait_for_step(process, folder, step):
     while len(read_metrics(folder)) < step:
         assert process.poll() is None, process.communicate()[1]
@@ -52,8 +57,8 @@ def test_bench_on_two_nodes_learns_and_makes_a_leaderboard(two_nodes, tmp_path):
     assert fmean(rewards[-8:]) > fmean(rewards[:4]) + 0.1
     (row,) = board["tracks"]["native"]
     assert (row["rank"], row["seeds"]) == (1, 1)
-    assert row["mismatch_final"]["value"] > 1e-3
-    assert "vllm sampler and the megatron learner" in (tmp_path / "index.html").read_text()
+    assert read_metrics(tmp_path / "native/grpo/seed-1")[-1]["mismatch"] > 1e-3
+    assert "vllm sampler and the megatron learner" in clusters_page(tmp_path)
 
 
 def test_the_paper_suite_in_miniature(two_nodes, tmp_path):
@@ -86,10 +91,10 @@ def test_the_paper_suite_in_miniature(two_nodes, tmp_path):
     last = read_metrics(run)[-1]
     assert min(last[f"{kind}/{phase}"] for kind in KINDS for phase in ("sampling", "updating", "evaluating")) > 0
     assert "steps=2" in board["about"]["native"]["modified"]
-    page = (tmp_path / "out/README.md").read_text().replace("\\", "")
-    assert "Accuracy (aime.jsonl in place of AIME24)" in page
+    page = clusters_page(tmp_path / "out")
+    assert "Accuracy is on aime.jsonl in place of AIME24" in page
     assert "Suite paper, version 1, modified" in page
-    assert re.search("Suites not run: .*`paper`", page)
+    assert "Results below" not in page  # a modified suite has not been run
     assert (run / "model/tokenizer.json").exists()
 
 

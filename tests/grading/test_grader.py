@@ -106,7 +106,9 @@ def test_from_threads_and_in_bulk():
     with ThreadPoolExecutor(2) as pool:
         assert pool.submit(rlzoo.grade, r"\boxed{\frac{408}{2}}", "204").result()
     responses = [rf"\boxed{{\frac{{{2 * n}}}{{2}}}}" if n % 10 == 0 else rf"\boxed{{{n}}}" for n in range(1000)]
-    verdicts = shared_grader().judge_all(responses, list(map(str, range(1000))), [False] * 1000)
+    verdicts = [
+        each.grade for each in shared_grader().explain_all(responses, list(map(str, range(1000))), [False] * 1000)
+    ]
     assert set(verdicts) == {Grade.RIGHT}
 
 

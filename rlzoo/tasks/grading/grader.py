@@ -104,9 +104,6 @@ class Grader:
     def judge(self, response: str, gold: str | int | float, truncated: bool = False) -> Grade:
         return self.explain(response, gold, truncated).grade
 
-    def judge_all(self, responses: Sequence[str], golds: Sequence[str], truncated: Sequence[bool]) -> list[Grade]:
-        return [judgement.grade for judgement in self.explain_all(responses, golds, truncated)]
-
     def explain(self, response: str, gold: str | int | float, truncated: bool = False) -> Judgement:
         wanted = _wanted(gold)
         answer, why_none = find_answer(response, truncated)
