@@ -15,7 +15,7 @@ bench: .venv/ready
 	$(BIN)/rlzoo bench grpo tis --tracks routing --seeds 0 --out runs/first
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 --dist worksteal
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 --dist worksteal
 
 test-models: .venv/ready
 	$(BIN)/pytest -m download

@@ -17,7 +17,7 @@ LENGTHS = [1, 2, 3, 4, 5, 6]
 
 def advantages(spec, rewards=REWARDS):
     given = torch.tensor(rewards), "aaabbb", torch.tensor(LENGTHS), 9
-    return step_advantages(rlzoo.algorithm(spec), Host("a trainer"), *given).tolist()
+    return step_advantages(rlzoo.algorithm(spec), Host("a trainer", "version 1"), *given).tolist()
 
 
 def test_reinforce_pp_is_normalised_over_the_scored_responses_tokens():
