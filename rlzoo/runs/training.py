@@ -4,6 +4,8 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 
+import torch
+
 from rlzoo.engine.held_out import EVALUATED
 from rlzoo.engine.loop import Trainer
 from rlzoo.engine.measure import Metrics
@@ -39,6 +41,7 @@ def train(
     on_warning: Callable[[str], None] | None = None,
 ) -> StoredRun:
     """Start the run, resume or extend it, or return it if it is over. `on_step` sees the stored steps too."""
+    torch.set_num_threads(1)  # for the checks' tiny tensors. The back end sets its own number
     record, algorithm, task, model = describe(job)
     if job.fork:
         require_forkable(job.fork, record, job.folder)
