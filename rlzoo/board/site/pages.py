@@ -38,7 +38,7 @@ def write_site(results: Results, folder: Path, recipes_of: RecipesOf) -> None:
     for name in _left_over(folder, texts):
         (folder / name).unlink()
     for name, runs in pictures.items():
-        save_png(run_curves(runs, featured(runs)), folder / name)
+        save_png(run_curves(runs, featured(runs, 2)), folder / name)
 
 
 def stale_pages(results: Results, folder: Path, recipes_of: RecipesOf) -> list[str]:
