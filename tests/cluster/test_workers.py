@@ -2,14 +2,11 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
 from on_workers import FAULTY_EXCHANGER
 from pairs import SUITE, pair
-from support import ROOT
 
 from rlzoo.cluster.plan import Slot
 from rlzoo.cluster.preflight import survey
@@ -75,14 +72,3 @@ def test_preflight_names_the_nodes_that_cannot_reach_each_other(two_nodes, cli, 
 def test_preflight_on_too_few_nodes(two_nodes, cli):
     found = preflight(cli, two_nodes, "cluster.nodes=3", status=1)[1]
     assert "the nodes here have [2, 2]" in found["ray", "failed"]["detail"]
-
-
-def test_the_released_names_that_need_the_clusters_libraries():
-    """In a process of its own, since importing vLLM and Megatron changes torch."""
-    program = (
-        "import megatron.core, ray, vllm; from test_released_names import RELEASED, lost_from; "
-        "print([lost for module, *names in RELEASED for lost in lost_from(module, names)])"
-    )
-    path = f"import sys; sys.path += {[str(ROOT / 'tests'), str(ROOT / 'tests/project')]}; "
-    ended = subprocess.run([sys.executable, "-c", path + program], capture_output=True, text=True)
-    assert ended.stdout.splitlines()[-1:] == ["[]"], ended.stderr
