@@ -80,6 +80,14 @@ def test_each_tracks_page_says_who_leads(site):
     assert "gspo scores best of 4 entries, clear of every other" in words(site / "pages/track-async.html")
 
 
+def test_a_conditions_page_names_the_entries_that_have_run_only_the_others(tmp_path):
+    write([*entry("tis", [0.9], ["routing", "async"]), *entry("gspo", [0.9], ["async"])], tmp_path)
+    waiting = [
+        words(tmp_path / f"pages/track-{track}.html").partition("Not run yet")[2] for track in ("routing", "async")
+    ]
+    assert [" gspo, gmpo," in each for each in waiting] == [True, False]
+
+
 def test_a_control_is_labelled_and_unranked_though_it_scores_best(site):
     assert re.search(r"control noise control widened 8.3. 0\.[89]", words(site / "index.html"))
     assert "The control noise scored higher still." in words(site / "pages/track-async.html")

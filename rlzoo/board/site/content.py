@@ -37,6 +37,11 @@ class Content:
         """The entries that the suite lists, and that have no run on any condition."""
         return [name for name in self.suite.algorithms if name not in self.overall] if self.suite else []
 
+    def not_run_on(self, track: str) -> list[str]:
+        """Nobody has to run a track that is no condition."""
+        listed = self.suite.algorithms if self.suite and track in self.conditions else ()
+        return [name for name in listed if name not in self.tracks[track].by_algorithm]
+
     @property
     def conditions_not_run(self) -> list[str]:
         return [track for track, about in self.results.main_tracks.items() if about.scored and track not in self.tracks]
