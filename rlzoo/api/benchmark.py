@@ -26,6 +26,11 @@ class Benchmark:
     """As the command's exit status."""
     problem: str
 
+    def results_or_raise(self) -> Results:
+        if self.status:
+            raise (UserError if self.status == 2 else RunError)(self.problem)
+        return self.results
+
 
 def run_benchmark(
     algorithms: Sequence[str | Path] | str = (),
@@ -44,10 +49,7 @@ def run_benchmark(
     If some runs fail, the others finish before the error is raised.
     """
     chosen = ([str(each) for each in listed(algorithms)], listed(tracks), listed(seeds))
-    done = benchmark(SuiteChoices.of(keywords), *chosen, out, workers, keep_models, keep_every)
-    if done.status:
-        raise (UserError if done.status == 2 else RunError)(done.problem)
-    return done.results
+    return benchmark(SuiteChoices.of(keywords), *chosen, out, workers, keep_models, keep_every).results_or_raise()
 
 
 def require_sound(algorithms: Sequence[str], tracks: Sequence[str], seeds: Sequence[int], workers: int | None) -> None:

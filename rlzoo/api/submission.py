@@ -18,7 +18,7 @@ from rlzoo.board.site.pages import write_site
 from rlzoo.board.site.texts import RecipesOf
 from rlzoo.board.table import Table
 from rlzoo.engine.models.load_model import load_model, model_folder
-from rlzoo.errors import RunError, UserError
+from rlzoo.errors import UserError
 from rlzoo.files.writing import write_text
 from rlzoo.machine import can_be_portable
 from rlzoo.objective.check.conformance import conformance
@@ -40,10 +40,7 @@ def submit(
     _require_verifiable(suite)
 
     def run(spec: str, seeds: tuple[int, ...]) -> Results:
-        done = benchmark(choices, [spec], (), seeds, out, workers, False, None)
-        if done.status:
-            raise (UserError if done.status == 2 else RunError)(done.problem)
-        return done.results
+        return benchmark(choices, [spec], (), seeds, out, workers, False, None).results_or_raise()
 
     first = Table(row for row in run(spec, suite.seeds[:1]).table if row.algorithm == spec)
     rivals = Results(published_twins(first) or first)

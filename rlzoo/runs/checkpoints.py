@@ -6,12 +6,19 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import Tensor
+
 from rlzoo.errors import UserError
 from rlzoo.files.tensors import CHECKPOINT, SHARDS, DamagedCheckpointError, load_tensors
 from rlzoo.files.writing import make_durable, whole_lines
 from rlzoo.runs.stored import METRICS, RECORD, warn_of
 
 KEPT = "checkpoints"
+
+
+def learner_state(folder: Path) -> dict[str, Tensor]:
+    stored = load_tensors(folder / CHECKPOINT, "learner/*")
+    return {name.removeprefix("learner/"): value for name, value in stored.items()}
 
 
 class Checkpoint(NamedTuple):

@@ -8,9 +8,9 @@ from rlzoo.engine.embedded.backend import embedded_learner
 from rlzoo.engine.models.load_model import load_model, model_folder, weights_hash
 from rlzoo.engine.protocols import Learner
 from rlzoo.errors import UserError
-from rlzoo.files.tensors import CHECKPOINT, disk_errors, load_tensors
+from rlzoo.files.tensors import disk_errors
 from rlzoo.files.writing import make_folder
-from rlzoo.runs.checkpoints import Checkpoint, link_checkpoint
+from rlzoo.runs.checkpoints import Checkpoint, learner_state, link_checkpoint
 from rlzoo.runs.code_settings import without_code
 from rlzoo.runs.open_backend import open_backend
 from rlzoo.runs.stored import read_record
@@ -36,8 +36,7 @@ def export(checkpoint: Checkpoint, out: Path, ray_address: str | None = None) ->
     if weights_hash(model) != record.hashes.weights:
         raise UserError(f"{settings.model.source} no longer holds the weights that {checkpoint.run} started from.")
     make_folder(out.parent)
-    stored = load_tensors(checkpoint.folder / CHECKPOINT, "learner/*")
-    state = {name.removeprefix("learner/"): value for name, value in stored.items()}
+    state = learner_state(checkpoint.folder)
     if not settings.engine.on_cluster:
         learner = embedded_learner(load_model(model, settings.engine), settings)
         learner.load_state_dict(state)

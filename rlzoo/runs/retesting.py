@@ -8,9 +8,8 @@ from rlzoo.engine.held_out import HeldOut
 from rlzoo.engine.models.load_model import model_folder
 from rlzoo.engine.settings import RunSettings
 from rlzoo.errors import RunError
-from rlzoo.files.tensors import CHECKPOINT, load_tensors
 from rlzoo.runs import workers
-from rlzoo.runs.checkpoints import kept_checkpoints
+from rlzoo.runs.checkpoints import kept_checkpoints, learner_state
 from rlzoo.runs.job import Job
 from rlzoo.runs.open_backend import open_backend
 from rlzoo.runs.results import to_four_digits
@@ -42,7 +41,6 @@ def _measure(settings: RunSettings, kept: dict[int, Path], send: workers.Send) -
     task = load_task(settings.task, lambda: model)
     with open_backend(model, settings, task, Path()) as backend:
         for step, folder in kept.items():
-            state = load_tensors(folder / CHECKPOINT, "learner/*")
-            backend.learner.load_state_dict({name.removeprefix("learner/"): value for name, value in state.items()})
+            backend.learner.load_state_dict(learner_state(folder))
             measured[step] = HeldOut(task, backend, settings).evaluate(step)[0]["accuracy"]
     send(measured)
