@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments import drift, early_warning, published_pairs, sharpness
+from experiments import agreement, drift, early_warning, sharpness
 from experiments.plots import write_finding
 from experiments.study import ROOT, Setting
 from rlzoo.board.findings import FOLDER
@@ -50,7 +50,7 @@ def generated_docs() -> Iterator[tuple[Path, str]]:
 
 def refresh() -> None:
     setting = Setting(ROOT / "runs/experiments")
-    for study in (sharpness.STUDY, drift.STUDY, early_warning.STUDY, published_pairs.STUDY):
+    for study in (sharpness.STUDY, drift.STUDY, early_warning.STUDY, agreement.STUDY):
         write_finding(study.finding(setting, find_runs(study.kept) if study.kept.exists() else []), BOARD / FOLDER)
     with contextlib.redirect_stdout(io.StringIO()):
         if main(["leaderboard", str(BOARD)]):

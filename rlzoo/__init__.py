@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rlzoo.api.sweeping import sweep as sweep
     from rlzoo.api.training import Run as Run
     from rlzoo.api.training import train as train
+    from rlzoo.board.large_runs import large_runs as large_runs
     from rlzoo.board.published import published as published
     from rlzoo.board.results import Results as Results
     from rlzoo.diagnosis.logs.diagnosing import diagnose as diagnose
@@ -51,6 +52,7 @@ _EXPORTS = {
     "objective.ratios": ["ClippedObjective", "RatioObjective"],
     "objective.spec": ["algorithm"],
     "tasks.grading.grader": ["grade"],
+    "board.large_runs": ["large_runs"],
     "board.results": ["Results"],
     "board.published": ["published"],
 }

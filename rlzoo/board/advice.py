@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from rlzoo.board.cells import listed
-from rlzoo.board.findings import published_figures
+from rlzoo.board.corroboration import agreement_on, found_at_scale
 from rlzoo.board.published import published, published_folder
 from rlzoo.board.results import Results
 from rlzoo.board.setup import Setup, standard
@@ -21,7 +21,10 @@ Recipes = Mapping[str, Any]
 """What `rlzoo.integrations.recipes` gives: `trainers` and `entries`. It is published, so that advice needs no torch."""
 CLOSE = 0.05
 """An entry further than this from the best ties with it only because its seeds scatter."""
-HOW_TO_TELL = "The fix has worked if k3 grows more slowly than it did, and the reward outlasts the step of its fall."
+HOW_TO_TELL = "It has worked if k3, the sampler's KL from the learner, grows more slowly than it did."
+MIXED = "mixed"
+"""The track that has several stresses at once."""
+_IN_MIXED = ("routing", "quantized", "async")
 
 
 @cache
@@ -59,9 +62,14 @@ class Recommendation:
 
     @cached_property
     def judged_on(self) -> list[str]:
-        """The set-up's conditions, less any that the board has not run."""
-        ran = self.results.conditions
-        return [each for each in self.setup.conditions if each in ran] or ran[:1]
+        """The set-up's conditions, less any that the board has not run. Several go by `mixed`, if it can tell."""
+        ran, own = self.results.conditions, self.setup.conditions
+        if own[1:] and any(self._is_usable(name) and self._runs(name, MIXED).holds for name in self.results.overall):
+            return [MIXED, *(each for each in own if each in ran and each not in _IN_MIXED)]
+        return [each for each in own if each in ran] or ran[:1]
+
+    def _is_usable(self, name: str) -> bool:
+        return name in self.recipes["entries"] and not self._refusal(name) and not self._doubts(name)
 
     @cached_property
     def _ranked(self) -> dict[str, Standing]:
@@ -69,7 +77,7 @@ class Recommendation:
         return {name: entry for name, entry in entries.items() if entry.place and name in self.recipes["entries"]}
 
     def _runs(self, name: str, condition: str) -> Table:
-        return self.results.overall[name].on(condition).runs
+        return self.results.table.by_algorithm[name].by_track.get(condition, Table())
 
     def _doubts(self, name: str) -> dict[str, Table]:
         """The conditions that it failed in most seeds, or has not run."""
@@ -80,7 +88,8 @@ class Recommendation:
     def candidates(self) -> list[str]:
         """Best first. If no entry holds everywhere, those with the fewest doubts stand in."""
         doubts = {name: len(self._doubts(name)) for name in self._ranked if not self._refusal(name)}
-        return [name for name, count in doubts.items() if count == min(doubts.values())]
+        safest = [name for name, count in doubts.items() if count == min(doubts.values())]
+        return [name for name in safest if MIXED in self.judged_on and self._runs(name, MIXED).holds] or safest
 
     @property
     def algorithm(self) -> str:
@@ -115,43 +124,46 @@ class Recommendation:
     def _why_unsafe(self, name: str) -> str:
         doubts = self._doubts(name)
         failed = [f"{_held(runs)} on {condition}" for condition, runs in doubts.items() if runs]
+        if not doubts:
+            return f"it held in only {_held(self._runs(name, MIXED))} on {MIXED}"
         return f"it held in only {listed(failed)}" if failed else f"it has not run {listed(list(doubts))}"
 
-    def evidence(self) -> Iterator[str]:
+    def _standing(self) -> Iterator[str]:
         if self.setup.opening and not self.setup.sampler:
             yield self.setup.opening.placed
         for condition in self.judged_on:
             board = self.results.on(condition)
             own, ranked = board[self.algorithm], sum(entry.place is not None for entry in board.values())
-            told = f"On {condition} it is number {own.rank} of {ranked}, with a score of {own.estimate().text('.2f')}"
-            told += f" and an accuracy of {own.estimate('accuracy').value:.2f}."
+            told = f"On {condition} it is number {own.rank} of {ranked}, with a score of {own.estimate().text('.2f')}."
             if (plain := board.get("grpo")) and plain is not own:
-                told += f" Plain GRPO scored {_score(plain):.2f}, and held in {_held(plain.runs)}."
+                told += f" GRPO scored {_score(plain):.2f}, and held in {_held(plain.runs)}."
             yield told
-        yield self.agreement()
-        if difference := standard().differences.get(self.algorithm):
-            yield difference
+
+    def _passed_over(self) -> Iterator[str]:
+        """Those that score higher here, from the best down."""
         for name in list(self._ranked)[: list(self._ranked).index(self.algorithm)][:3]:
             if refusal := self._refusal(name):
                 host = self.recipes["trainers"][self.setup.trainer]
                 yield f"{name} scores higher, but {host['name']} cannot run it, as of {host['version']}: {refusal}."
             else:
                 yield f"{name} scores higher, but {self._why_unsafe(name)}."
+
+    def at_scale(self) -> list[str]:
+        """How far the board agrees with large runs of this regime, and what those found of this algorithm."""
+        conditions = self.setup.conditions
+        return [agreement_on(conditions), found_at_scale(self.algorithm, conditions)]
+
+    def evidence(self) -> Iterator[str]:
+        yield from (*self._standing(), *self.at_scale(), *self._passed_over())
+        if difference := standard().differences.get(self.algorithm):
+            yield difference
         if unsure := [name for name in self._tied if name not in self.alternatives]:
             yield f"The seeds scatter too much to place {listed(unsure)}, which scored well under it."
 
-    def agreement(self) -> str:
-        """How far the board has been held to large runs, under these conditions."""
-        counts = published_figures("published-pairs")
-        agree, pairs = (sum(counts.get(f"{each} {key}", 0) for each in self.judged_on) for key in ("agree", "pairs"))
-        if not pairs:
-            return f"No published comparison of large runs has been tried on {listed(self.judged_on)} yet."
-        return f"Here our order agrees with {agree:g} of {pairs:g} published comparisons of large runs."
-
     def weaknesses(self) -> Iterator[str]:
-        for condition in self.results.conditions:
-            if (runs := self._runs(self.algorithm, condition)).held < len(runs):
-                yield f"Under {_stress(condition)}, it held in only {_held(runs)}."
+        ran = {track: self._runs(self.algorithm, track) for track in (*self.results.conditions, MIXED)}
+        if lost := [f"{_held(runs)} on {track}" for track, runs in ran.items() if runs.held < len(runs)]:
+            yield f"It held in only {listed(lost)}."
         if (sampling := self.results.overall[self.algorithm].estimate("sampling").value or 1) > 1 + CLOSE:
             yield f"It sampled {sampling:.1f} times as many tokens as its rivals."
         if self._chosen.developed_on:
@@ -161,16 +173,18 @@ class Recommendation:
 
     def outside(self) -> Iterator[str]:
         yield from self.setup.doubts
-        if not_judged := [each for each in self.setup.conditions if each not in self.judged_on]:
+        if self.setup.conditions[1:] and MIXED not in self.judged_on:
+            yield (
+                f"You have {listed(self.setup.conditions)} at once, and no entry that you can run has held under "
+                "several stresses. Remove one if you can."
+            )
+        if not_judged := [each for each in self.setup.conditions if each not in self.results.conditions]:
             yield f"It is not yet judged on {listed(not_judged)}, so this rests on {listed(self.judged_on)}."
         suite, whole = standard(), sum(not entry.missing for entry in self.results.overall.values())
         if whole < len(suite.algorithms):
             yield f"Of the suite's {len(suite.algorithms)} entries, only {whole} have run every condition so far."
         if self.recipes["entries"][self.algorithm]["sums_tokens"]:
-            yield (
-                "Its loss sums over tokens, so your trainer's gradient clip of 1 may act on every update. Ours was "
-                "three times the run's recent norm, so set yours to about that."
-            )
+            yield "Its loss sums over tokens, so set your gradient clip to about three times its usual norm."
         if scaled := self.recipes["entries"][self.algorithm]["length_scaled"]:
             yield (
                 f"These are the paper's {listed(scaled)}, which suit {suite.bounds_tuned_for:,} tokens. We "
@@ -180,14 +194,11 @@ class Recommendation:
 
     @property
     def routing_replay(self) -> str:
-        told = (
-            "If your model is a mixture of experts, some mismatch comes from the sampler choosing other experts. "
-            "Routing replay (R3) removes that part, and goes with any algorithm. Our runs are without it."
-        )
+        told = "For a mixture of experts, routing replay (R3) stops the sampler's choice of experts from differing."
         if not (trainer := self.recipes["trainers"].get(self.setup.trainer)):
             return told
         if trainer["replay"] and self.setup.moe:
-            return "The lines below turn on routing replay (R3), which needs Megatron. Our runs are without it."
+            return "The lines below turn on routing replay (R3), which needs Megatron. The board's runs are without it."
         if trainer["replay"]:
             return f"{told} With Megatron, add: {trainer['replay']}"
         return f"{told} We know of no setting for it in {trainer['name']}."
@@ -205,6 +216,7 @@ class Recommendation:
             "formulas": known["formulas"],
             "thresholds": known["thresholds"],
             "evidence": list(self.evidence()),
+            "large_runs": self.at_scale(),
             "alternatives": self.alternatives,
             "weaknesses": list(self.weaknesses()),
             "outside": list(self.outside()),
@@ -221,16 +233,16 @@ class Recommendation:
         return {key: recipe[key] for key in ("native", "note")} | {"config": recipe["config"] | replay, "paste": paste}
 
     def labelled(self) -> list[tuple[str, list[str]]]:
-        """As the terminal and the site both show it."""
+        """What fits one screen, as the terminal and the site both show it."""
         result = self.as_dict()
         thresholds = ", ".join(f"{name}={value:g}" for name, value in result["thresholds"].items())
+        as_good = [f"{listed(self.alternatives)} did as well."] if self.alternatives else []
         parts = {
-            "Formula": result["formulas"],
-            "Thresholds": [thresholds or "It has none."],
-            "Evidence": result["evidence"],
-            "As good": [", ".join(result["alternatives"]) or "No other is close."],
-            "Weakness": result["weaknesses"] or ["It held in every run of each condition by itself."],
-            "Not tested": result["outside"],
+            "Formula": ["; ".join(filter(None, [*result["formulas"], thresholds]))],
+            "Our board": list(self._standing()),
+            "Large runs": result["large_runs"],
+            "Others": [*as_good, *list(self._passed_over())[:1]],
+            "Take care": [*result["weaknesses"], *result["outside"]],
             "MoE": [result["routing_replay"]],
             "To check": [HOW_TO_TELL],
         }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlzoo.board.columns import COLUMNS, Column
 from rlzoo.board.intervals import Estimate
+from rlzoo.board.large_runs import Reported
 from rlzoo.board.results import Results, acted_on
 from rlzoo.board.scores import GROWTH_UNIT
 from rlzoo.board.standings import Standing
@@ -32,6 +33,7 @@ class Cell:
     order: float | str | None = None
     tag: str = ""
     holds: bool | None = None
+    link: str = ""
 
     @property
     def tagged(self) -> str:
@@ -147,6 +149,19 @@ def entry_rows(results: Results, algorithm: str) -> Rows:
         | {"Tokens acted on": shares(entry.runs)}
         for entry, row in zip(entries, board_rows(entries), strict=True)
     ]
+
+
+def large_run_rows(found: Iterable[Reported], *leading: str) -> Rows:
+    """`leading` chooses among the columns before the method's. By default, the set-up and the model."""
+    rows = []
+    for source, setup, run in found:
+        about = {"Regime": setup.regime, "Set-up": setup.stress or setup.name, "Model": setup.model}
+        cells = {name: Cell(printable(about[name])) for name in leading or ("Model", "Set-up")}
+        cells["Method"] = Cell(printable(run.method), tag="with routing replay" * run.replay)
+        cells["Outcome"] = Cell(run.outcome, holds=None if run.collapsed is None else not run.collapsed)
+        cells["AIME24"] = Cell("" if run.aime24 is None else f"{run.aime24:.1f}", order=run.aime24)
+        rows.append(cells | {"Source": Cell(printable(source.title), link=source.url)})
+    return rows
 
 
 def caption(runs: Table) -> str:

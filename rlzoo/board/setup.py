@@ -1,6 +1,5 @@
 """How a user trains, and which of the benchmark's conditions that resembles. The suite's file has the rules."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -99,12 +98,9 @@ class Setup:
             yield f"Your sampler's weights are {age:,} updates old, and ours were at most {oldest}."
         if (self.updates or 1) > (most := max(each.optimiser.updates for each in tested)):
             yield f"You make {self.updates:,} updates on each rollout, and we made at most {most}."
-        if len(self.conditions) > 1:
-            yield f"You have {' and '.join(self.conditions)} at once, and we test each by itself."
-        if (self.tokens or math.inf) > (limit := standard().rollout.max_tokens):
-            yours = f", and yours have {self.tokens:,}" if self.tokens else ""
+        if (self.tokens or 0) > (limit := standard().rollout.max_tokens):
             yield (
-                f"Our responses have at most {limit} tokens{yours}. "
-                "Weights and masks on whole responses have a harder time on long ones."
+                f"Our responses have at most {limit} tokens, and yours have {self.tokens:,}, "
+                "which is harder on weights and masks of whole responses."
             )
-        yield "Our model is tiny, so take this as the first thing to try, and not as a forecast."
+        yield "Our model is tiny and its responses are short, so take this as the first thing to try."

@@ -29,6 +29,7 @@ _OCCASIONAL = {
     "export": ("export", "write a kept checkpoint as a Hugging Face model"),
     "grade": ("grade", "audit the grader on your own responses"),
     "inspect": ("inspect", "show what each correction would do to your trainer's log-probs"),
+    "large-runs": ("large_runs", "show others' results with real models, or add your own"),
     "preflight": ("preflight", "test whether this cluster can run a suite"),
     "reproduce": ("reproduce", "test the claims of arXiv 2602.01103, and draw its figures"),
 }

@@ -16,8 +16,8 @@ class Need(NamedTuple):
 
 TOP_K = Need(
     lambda algorithm: algorithm.needs_top_logprobs,
-    "it needs both sides' log-probs of the sampler's likeliest tokens, and {host} gives the sampled token's alone "
-    "(docs/other-trainers.md shows how to run score centering in TRL and in SkyRL)",
+    "it needs both sides' log-probs of the sampler's likeliest tokens, and {host} gives a loss the sampled token's "
+    "alone (docs/other-trainers.md shows how to run score centering in each trainer)",
 )
 RESAMPLING = Need(
     needs.drops_groups,

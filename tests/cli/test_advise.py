@@ -1,5 +1,6 @@
 """`rlzoo advise` on users' files, and the other places that give its answer."""
 
+import shlex
 import subprocess
 import sys
 from itertools import product
@@ -13,6 +14,7 @@ import rlzoo
 from rlzoo.board.advice import recommend
 from rlzoo.board.setup import Setup
 from rlzoo.files.dumps import write_dump
+from rlzoo.integrations.recipes import recipes
 
 
 def verl_log(gap, rise=8):
@@ -80,6 +82,13 @@ def test_the_output_ends_in_the_lines_to_paste(cli):
     assert "add --trainer verl|trl|slime|skyrl" in cli("advise").out
 
 
+@pytest.mark.parametrize("trainer", ["verl", "trl", "slime", "skyrl"])
+def test_the_answer_fits_a_screen(cli, trainer):
+    flags = ("--sampler", "fp8", "--lag", 2, "--updates", 8, "--tokens", 8192, "--moe", "--trainer", trainer)
+    lines = cli("advise", *flags).out.splitlines()
+    assert sum(1 + len(line) // 120 for line in lines) <= 48
+
+
 def test_it_needs_no_torch():
     code = "import sys; from rlzoo.cli.main import main; main(['advise']); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
@@ -99,6 +108,17 @@ def test_routing_replay_joins_the_lines_for_a_mixture_of_experts(cli):
     plain, moe = (cli.json("advise", "--trainer", "slime", *more) for more in ((), ("--moe",)))
     assert moe["paste"] == plain["paste"] + " \\\n--use-rollout-routing-replay"
     assert moe["config"] == plain["config"] | {"--use-rollout-routing-replay": True}
+
+
+def test_score_centering_takes_slimes_own_flags_and_names_verls_main_branch():
+    known = recipes(rlzoo.algorithm("score-centering+icepop"))
+    assert shlex.split(known["trainers"]["slime"]["paste"].replace("\\\n", "")) == shlex.split(
+        "--advantage-estimator grpo --use-score-centering --score-centering-top-k 128 --use-tis --tis-clip-low 0.5 "
+        "--tis-clip 5.0 --custom-tis-function-path slime.backends.megatron_utils.loss.icepop_function "
+        "--n-samples-per-prompt 8 --disable-grpo-std-normalization --calculate-per-token-loss"
+    )
+    assert "main branch" in known["refused"]["verl"]
+    assert {"slime", "verl"} <= recipes(rlzoo.algorithm("sc-kl-mask"))["refused"].keys()
 
 
 def test_a_trainer_that_cannot_lag_with_our_losses_is_said_to(cli):

@@ -66,7 +66,7 @@ def test_a_scattered_entry_is_no_alternative_and_a_lost_seed_is_a_weakness(advis
     result = advise(trainer="verl")
     assert result["alternatives"] == ["icepop"]
     assert "scatter too much to place mis" in told(result, "evidence")
-    assert "fp8 or int8 sampler, it held in only 2 of 3" in told(result, "weaknesses")
+    assert "held in only 2 of 3 seeds on quantized" in told(result, "weaknesses")
     assert (result["native"], result["thresholds"]["is_high"]) == (True, 2)
 
 
@@ -75,6 +75,20 @@ def test_where_the_board_is_silent_it_says_so(advise):
     assert (result["algorithm"], result["conditions"], result["judged_on"]) == ("tis", ["async"], ["routing"])
     assert "not yet judged on async" in told(result, "outside")
     assert result["sentence"].endswith("3 of 3 seeds on routing, and in most seeds on quantized and reuse.")
+
+
+def test_several_stresses_go_by_mixed_where_a_safe_entry_held_there():
+    tracks = ("routing", "quantized", "async")
+    runs = [*entry("tis", (0.95,) * 3, tracks), *entry("icepop", GOOD, tracks), *entry("mis", (0.8,) * 3, tracks)]
+    runs += [*entry("gspo", FALLS, tracks), *entry("gspo", (0.99,) * 3, ["mixed"]), *entry("tis", FALLS, ["mixed"])]
+    without = advisor(runs)(sampler="fp8", lag=2)
+    assert (without["algorithm"], without["judged_on"]) == ("tis", ["quantized", "async"])
+    assert "0 of 3 seeds on mixed" in told(without, "weaknesses")
+    advise = advisor([*runs, *entry("mis", (0.9, 0.9, 0), ["mixed"]), *entry("icepop", (1, 0, 0), ["mixed"])])
+    result = advise(sampler="fp8", lag=2)
+    assert (result["algorithm"], result["judged_on"]) == ("mis", ["mixed"])
+    assert "gspo scores higher, but it held in only 0 of 3 seeds on routing" in told(result, "evidence")
+    assert advise(sampler="fp8")["algorithm"] == "tis"
 
 
 def test_a_best_entry_that_fell_is_not_offered_as_a_cure():

@@ -7,7 +7,7 @@ from runs_by_hand import STANDARD, doubling, entry, learning, made_up, spike, st
 from support import request, start_model
 
 import rlzoo
-from experiments import dense_growth, early_warning, lasting, phenomenon, published_pairs, sharpness
+from experiments import agreement, dense_growth, early_warning, lasting, phenomenon, sharpness
 from experiments.plots import finding_figure
 from experiments.study import Setting
 from rlzoo.board.findings import Finding, Line, Panel
@@ -64,23 +64,23 @@ def test_the_phenomenon_needs_learning_drift_and_a_fall(tmp_path, controls_fall,
     assert (found.met, found.tables[1].rows[0]) == (met, ["11", "yes", "12.0", "640"])
 
 
-def test_every_published_pair_builds_and_has_a_track_or_a_reason():
-    listed = published_pairs.published_pairs()
-    assert len({rlzoo.algorithm(pair[side][0]).name for pair in listed for side in ("better", "worse")}) > 30
-    assert all((pair["track"] in STANDARD.tracks) != ("left_out" in pair) for pair in listed)
-
-
-def test_a_pair_is_judged_by_sign_on_the_boards_runs_and_its_own(board, monkeypatch):
-    listed = published_pairs.published_pairs()
-    said = [("tis", "grpo"), ("grpo:eps_high=0.28", "tis")]
-    mine = [listed[0] | {"better": [one, "off"], "worse": [other, "off"], "track": "reuse"} for one, other in said]
-    monkeypatch.setattr(published_pairs, "published_pairs", lambda: [*mine, listed[15]])
+def test_agreement_counts_each_source_once_and_runs_only_what_the_board_lacks(board, monkeypatch):
+    said = [("one", "tis", "grpo"), ("two", "grpo:eps_high=0.28", "tis"), ("two", "grpo:eps_high=0.28", "grpo")]
+    monkeypatch.setattr(agreement, "decisive_pairs", lambda _: [agreement.Pair("reuse", *each) for each in said])
     setting = board(entry("tis", (0.9, 0.9), ["reuse"]), entry("grpo", (0, 0), ["reuse"]))
-    (batch,) = published_pairs.STUDY.batches(setting)
-    assert {(job.algorithm.name, job.track) for job in batch.jobs} == {("grpo:eps_high=0.28", "reuse")}
-    found = published_pairs.STUDY.finding(setting, entry("grpo:eps_high=0.28", (0.7, 0.7), ["reuse"]))
-    assert [row[0] for row in found.tables[0].rows] == ["Agrees", "Reversed"]
-    assert (found.met, found.tables[1].rows[0][1]) == (False, "it is a claim about speed")
+    jobs = [job for batch in agreement.STUDY.batches(setting) for job in batch.jobs]
+    assert {(job.algorithm.name, job.track) for job in jobs} == {("grpo:eps_high=0.28", "reuse")}
+    found = agreement.STUDY.finding(setting, entry("grpo:eps_high=0.28", (0.7, 0.7), ["reuse"]))
+    assert [row[1] for row in found.tables[1].rows] == ["Agrees", "Reversed", "Agrees"]
+    # One source agrees wholly and the other by half. The best order has tis ahead, and cannot part the two GRPOs.
+    assert found.tables[0].rows == [["reuse", "reuse", "75%", "75%", "62%", "2", "3 of 3", "2", "2", "1"]]
+    assert (found.figures["reuse met"], found.met) == (True, False)
+    assert "routing has not been tested" in found.conclusion
+
+
+def test_the_best_single_order_breaks_a_circle_at_its_lightest_pair():
+    said = [("one", "a", "b"), ("two", "b", "c"), ("three", "c", "a"), ("three", "d", "a")]
+    assert list(agreement.best_single_order([agreement.Pair("reuse", *each) for each in said]).values()) == [1, 1, 0, 1]
 
 
 def test_a_rounding_error_lasts_while_weights_stay_within_a_step_and_not_beyond(monkeypatch):

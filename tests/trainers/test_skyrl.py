@@ -24,6 +24,7 @@ with patch.object(typing, "TypedDict", (typing if sys.version_info >= (3, 12) el
     from skyrl.backends.skyrl_train.utils import ppo_utils, sample_support_replay
     from skyrl.backends.skyrl_train.utils.packed_ragged_tensor import PackedRaggedTensor
     from skyrl.train.config import AlgorithmConfig, OffPolicyCorrectionConfig, SkyRLTrainConfig
+    from skyrl.train.utils.utils import validate_cfg
 
 
 def through_skyrl(loss, batch, has_sampler=True, config=None, **settings):
@@ -158,7 +159,6 @@ def test_advised_lines_give_the_specs_gradient(spec):
     advice, batch = ADVISED[spec], update(spec)
     config = job(*shlex.split(advice["paste"].replace("\\\n", " ")))
     settings = config.trainer.algorithm
-    assert settings.loss_reduction != "seq_mean_token_sum_norm" or settings.max_seq_len  # as validate_cfg asks
     on_sampler = settings.policy_loss_type not in ppo_utils.LOSSES_WITH_OLD_LOGPROBS  # as its async trainer asks
     assert on_sampler != bool(advice["not_with_lag"])
     assert settings.grpo_norm_by_std == (rlzoo.algorithm(spec).objective.advantage == "grpo")
@@ -166,6 +166,21 @@ def test_advised_lines_give_the_specs_gradient(spec):
         check(spec, config)
     loss = ppo_utils.PolicyLossRegistry.get(settings.policy_loss_type) if advice["native"] else policy_loss(spec)
     assert_near(through_skyrl(loss, batch, config=settings), whole_gradient(spec, batch), 1e-5)
+
+
+# The settings of SkyRL's DAPO example that touch the loss.
+DAPO = ("policy_loss_type=dual_clip", "eps_clip_high=0.28", "clip_ratio_c=10.0", "loss_reduction=token_mean")
+
+
+@pytest.mark.parametrize("before", [(), (*DAPO, "use_kl_loss=false")], ids=["defaults", "dapo"])
+@pytest.mark.parametrize("spec", ADVISED)
+def test_advised_lines_pass_skyrls_own_validation(spec, before):
+    lines = shlex.split(ADVISED[spec]["paste"].replace("\\\n", " "))
+    config = job("trainer.logger=console", *(f"trainer.algorithm.{each}" for each in before), *lines)
+    with patch.dict(ppo_utils.PolicyLossRegistry._functions, rlzoo=policy_loss("grpo")):
+        validate_cfg(config)
+    if not ADVISED[spec]["native"]:
+        check(spec, config)
 
 
 def test_the_advised_routing_replay_is_among_skyrls_settings():

@@ -121,7 +121,7 @@ def parser(monkeypatch):
 ADVISED = advised("slime", True) | advised("slime", False)
 
 
-@pytest.mark.parametrize("spec", ADVISED)
+@pytest.mark.parametrize("spec", [spec for spec in ADVISED if "score-centering" not in spec])
 def test_advised_flags_give_the_specs_gradient(parser, spec):
     args = parser.parse_args([*shlex.split(ADVISED[spec]["paste"].replace("\\\n", " ")), "--rollout-batch-size", "4"])
     settings = {name: value for name, value in vars(args).items() if name in ARGS and "rollout" not in name}

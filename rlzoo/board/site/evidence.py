@@ -1,40 +1,17 @@
-"""What stands beside the results in a leaderboard's folder: studies, and real models' accuracy."""
+"""What stands beside the results in a leaderboard's folder: studies, the paper's claims and large runs."""
 
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel, ValidationError
 
 from rlzoo.board.cells import Rows, text_rows
 from rlzoo.board.claims import rounding
 from rlzoo.board.claims.effects import CLAIMS
 from rlzoo.board.claims.report import HEADER, REPORT, verdict_row
-from rlzoo.board.findings import read_findings
-from rlzoo.board.intervals import Estimate
+from rlzoo.board.findings import FOLDER, read_findings
+from rlzoo.board.large_runs import with_published
 from rlzoo.board.published import published_folder
-from rlzoo.errors import UserError, first_line
 from rlzoo.runs.record import parse_json
-
-_MEASURED = Path("real-models.json")
-
-
-class Measurement(BaseModel):
-    test_set: str
-    problems: int
-    model: str
-    training: str
-    metric: str
-    accuracy: Estimate
-    hardware: str
-    note: str
-    command: str
-
-
-class Measurements(BaseModel):
-    format: Literal[1] = 1
-    measurements: list[Measurement] = []
 
 
 @dataclass(frozen=True)
@@ -44,20 +21,13 @@ class Picture:
     height: int
 
 
-def _read(path: Path) -> Measurements:
-    try:
-        return Measurements.model_validate_json(path.read_bytes()) if path.is_file() else Measurements()
-    except ValidationError as error:
-        raise UserError(f"{path} is damaged, or from a later rlzoo: {first_line(error)}") from None
-
-
 class Evidence:
     """A folder of one's own runs has none, so its site shows the published board's, and says so."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self.is_published = folder, (folder / _MEASURED).is_file()
+        self._folder, self.is_published = folder, (folder / FOLDER).is_dir()
         source = folder if self.is_published else published_folder()
-        self.measurements, findings = _read(source / _MEASURED), read_findings(source)
+        self.sources, findings = with_published(folder), read_findings(source)
         self.tests = [each for each in findings if each.kind == "test"]
         self.questions = [each for each in findings if each.kind != "test"]
         verdicts = source / "claims" / REPORT

@@ -7,9 +7,7 @@ from rlzoo.files.text import printable
 
 def print_advice(advice: Recommendation) -> None:
     console().print(printable(advice.sentence), style="bold", end="\n\n")
-    print_labelled(
-        (label * (not index), text) for label, texts in advice.labelled() for index, text in enumerate(texts)
-    )
+    print_labelled((label, " ".join(texts)) for label, texts in advice.labelled())
     console().print(f"\n{advice.where_to_paste}")
     if paste := advice.as_dict()["paste"]:
         print(f"\n{paste}")  # never wrapped

@@ -19,6 +19,8 @@ REDUCTIONS = {
     "seq-mean-token-sum-norm": "seq_mean_token_sum_norm",
 }
 _ANY_LENGTH = 8192
+_PLUG_IN = {"policy_loss_type": "rlzoo", "eps_clip_low": 0.2, "eps_clip_high": 0.2}
+"""The clips are SkyRL's defaults. They undo a script's own, which the plug-in would refuse."""
 _WHERE = "Add these to the end of your training command."
 
 
@@ -31,7 +33,7 @@ def recipe(algorithm: Algorithm) -> Recipe | str:
         return reasons[0]
     if not has_group_advantages(algorithm) or algorithm.objective.aggregation not in REDUCTIONS:
         return "SkyRL works out the advantages and the loss's divisor itself, and has none like its own"
-    config = _of_algorithm(algorithm, own or {"policy_loss_type": "rlzoo"}) | {"generator.sampling_params.logprobs": 1}
+    config = _of_algorithm(algorithm, own or _PLUG_IN) | {"generator.sampling_params.logprobs": 1}
     registering = (
         ' Before the trainer starts, call PolicyLossRegistry.register("rlzoo", '
         f'rlzoo.integrations.skyrl.policy_loss("{algorithm.name}")).'

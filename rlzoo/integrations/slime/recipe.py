@@ -45,16 +45,20 @@ def recipe(algorithm: Algorithm) -> Recipe | str:
     config |= {"--calculate-per-token-loss": True} if objective.aggregation == "token-mean" else {}
     lines = shell_lines([flag] if value is True else [flag, str(value)] for flag, value in config.items())
     spec_file = f" Drop any --eps-clip, and first run: echo {shlex.quote(f'rlzoo: {algorithm.name}')} > rlzoo.yaml"
-    return Recipe(own is not None, config, lines, _WHERE + spec_file * (own is None))
+    recent = " Its score centering needs commit 2e5cd7cd or later." * ("--use-score-centering" in config)
+    return Recipe(own is not None, config, lines, _WHERE + spec_file * (own is None) + recent)
 
 
 def _own(plain: Plain) -> Config | None:
     given, weight = plain.settings, plain.weight
-    if plain.loss != "grpo" or given["aggregation"] not in ("token-mean", "seq-mean-token-mean"):
+    if given["aggregation"] not in ("token-mean", "seq-mean-token-mean") or (weight and weight.is_level != "token"):
         return None
-    if None in (given["eps_low"], given["eps_high"]) or given["dual_clip"] or (weight and weight.is_level != "token"):
+    if plain.loss == "score-centering":
+        config = {"--use-score-centering": True, "--score-centering-top-k": given["top_k"]}
+    elif plain.loss == "grpo" and None not in (given["eps_low"], given["eps_high"]) and not given["dual_clip"]:
+        config = {"--eps-clip": given["eps_low"], "--eps-clip-high": given["eps_high"]}
+    else:
         return None
-    config = {"--eps-clip": given["eps_low"], "--eps-clip-high": given["eps_high"]}
     if weight:
         config |= {"--use-tis": True, "--tis-clip-low": weight.is_low or 0, "--tis-clip": weight.is_high or NO_BOUND}
         if weight.is_mode == "mask":

@@ -23,6 +23,8 @@ _WHERE = "Add these to the end of your main_ppo command. Any rollout.n above 1 w
 def recipe(algorithm: Algorithm) -> Recipe | str:
     """Or why verl cannot run it."""
     own = _own(plain) if (plain := as_plain(algorithm)) else None
+    if plain and plain.loss == "score-centering" and _weight(plain.weight) is not None:
+        return "only its main branch has score centering, and docs/other-trainers.md has the lines for that"
     filtering: Config = {_FILTER: False}
     if RESAMPLING.applies(algorithm) and "dynamic_sampling" in algorithm.settings:
         algorithm = with_setting(algorithm, "dynamic_sampling=false")
@@ -38,7 +40,7 @@ def recipe(algorithm: Algorithm) -> Recipe | str:
         "actor_rollout_ref.rollout.n": GROUP_SIZE,
     }
     lines = shell_lines([f"{key}={_hydra(value)}"] for key, value in config.items())
-    note = _WHERE + " The lines on clips only undo any of your own, since the spec has its clips." * (own is None)
+    note = _WHERE + " The clips here only undo your own." * (own is None)
     note += " Turn off any overlong_buffer_cfg, or lengths are penalised twice." * shapes_rewards(algorithm)
     return Recipe(
         own is not None, config, lines, note, "its asynchronous trainers do not filter groups" * config[_FILTER]
@@ -61,7 +63,7 @@ def _plug_in(algorithm: Algorithm) -> Config:
 
 
 def _own(plain: Plain) -> Config | None:
-    loss, weight = _loss(plain), _weight(plain.weight) if plain.weight else {}
+    loss, weight = _loss(plain), _weight(plain.weight)
     if loss is None or weight is None:
         return None
     actor = loss | {"loss_agg_mode": plain.settings["aggregation"], "use_kl_loss": False}
@@ -87,8 +89,10 @@ def _loss(plain: Plain) -> Config | None:
     return {mode: "vanilla", **clip, "clip_ratio_c": given["dual_clip"] or NO_BOUND}
 
 
-def _weight(weight: ImportanceWeight) -> Config | None:
+def _weight(weight: ImportanceWeight | None) -> Config | None:
     """One number is a cap, and two are the band of a mask. verl cannot raise a weight to a floor."""
+    if weight is None:
+        return {}
     high = weight.is_high or NO_BOUND
     if weight.is_mode == "truncate" and weight.is_low:
         return None
