@@ -65,7 +65,7 @@ speed: .venv/ready .venv-trainers/ready
 	@$(BIN)/python benchmark/speed/against_trl.py .venv-trainers/bin/python
 
 speed-real: .venv/ready .venv-trainers/ready
-	@$(BIN)/python benchmark/speed/against_trl.py .venv-trainers/bin/python --real
+	@for work in short long moe; do $(BIN)/python benchmark/speed/against_trl.py .venv-trainers/bin/python $$work || exit; done
 
 speed-gpu: bare
 	@PYTHONPATH=$(BARE) $(PYTHON) benchmark/speed/one_gpu.py $(DEVICE)

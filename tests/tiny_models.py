@@ -76,6 +76,9 @@ def tiny_model(kind, folder, **changes):
     for name, buffer in model.named_buffers():
         if name.endswith("e_score_correction_bias"):
             buffer.normal_(std=0.3)  # it starts at zero, where losing it would not show
+    for name, parameter in model.named_parameters():
+        if kind == "qwen2" and name.endswith("bias"):
+            parameter.data.normal_(std=0.3)  # likewise
     model.save_pretrained(folder)
     save_tokenizer(folder)
     return model

@@ -1,6 +1,6 @@
 """`make speed`: TRL and rlzoo in turn, on the same work.
 
-Its argument is the Python of TRL's environment. With `--real` after that, the model is SmolLM2-135M.
+Its argument is the Python of TRL's environment. After that may come `short`, `long` or `moe`, from work.py.
 """
 
 import json
@@ -19,6 +19,18 @@ HERE, WORK, PHASES = Path(__file__).parent, work.chosen(), ("sampling", "scoring
 _QUIET = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
+def _prepare_model() -> None:
+    import transformers
+
+    real = model_folder(work.WORKS["short"].model)  # downloads it, since the timed processes stay offline
+    if WORK is work.WORKS["moe"]:
+        transformers.set_seed(0)
+        (tokenizer := transformers.AutoTokenizer.from_pretrained(real)).save_pretrained(WORK.model)
+        words = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "tie_word_embeddings": True}
+        config = transformers.AutoConfig.for_model(**work.MOE | words)
+        transformers.AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(WORK.model)
+
+
 def main(trl_python: str) -> None:
     commands = {
         "trl": [trl_python, str(HERE / "time_trl.py")],
@@ -26,8 +38,8 @@ def main(trl_python: str) -> None:
         "rlzoo_no_kernel": [sys.executable, str(HERE / "time_rlzoo.py"), "--no-kernel"],
     }
     if not WORK.is_start:
-        model_folder(WORK.model)  # downloads it, since the timed processes stay offline
-        commands = {name: [*commands[name], "--real"] for name in ("trl", "rlzoo")}
+        _prepare_model()
+        commands = {name: [*commands[name], *sys.argv[2:]] for name in ("trl", "rlzoo")}
     cycles: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
     # In rounds, so that a change in the machine's load falls on all of them.
     for _ in range(WORK.rounds):

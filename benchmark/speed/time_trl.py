@@ -48,7 +48,7 @@ def main() -> None:
     torch.set_num_threads(1)
     cycles = WORK.warm_up + WORK.cycles + 1
     prompts = [WORK.prompt(index) for index in range(cycles * WORK.prompts)]
-    experts = {"experts_implementation": "grouped_mm"} if WORK.is_start else {}
+    experts = {"experts_implementation": "grouped_mm"} if WORK.is_start or WORK is work.WORKS["moe"] else {}
     with tempfile.TemporaryDirectory() as folder, suppress(Finished):
         config = GRPOConfig(
             folder,

@@ -6,6 +6,7 @@ import resource
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import gettempdir
 
 START = Path(__file__).parent.parent / "start"
 LEARNING_RATE = 1e-5
@@ -42,12 +43,21 @@ class Work:
         print(json.dumps([each | {"peak_gb": peak} for each in cycles[self.warm_up : self.warm_up + self.cycles]]))
 
 
+_REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MOE = {"model_type": "granitemoe", "num_hidden_layers": 4, "hidden_size": 1024, "intermediate_size": 512}
+MOE |= {"num_attention_heads": 16, "num_key_value_heads": 8, "num_local_experts": 32, "num_experts_per_tok": 8}
+"""Four of the 24 layers of Granite 3.1 1B-A400M, whose training would not fit a laptop. Its weights are random."""
+WORKS = {
+    "start": Work(str(START), prompts=16, group=8, tokens=18, updates=4, warm_up=3, cycles=12, rounds=3),
+    "short": Work(_REAL, prompts=2, group=8, tokens=24, updates=2, warm_up=1, cycles=2, rounds=1),
+    "long": Work(_REAL, prompts=1, group=8, tokens=512, updates=2, warm_up=0, cycles=2, rounds=1),
+    "moe": Work(str(Path(gettempdir(), "rlzoo-speed-moe")), 2, 8, tokens=24, updates=2, warm_up=1, cycles=2, rounds=1),
+}
+
+
 def chosen() -> Work:
-    """`--real` on the command line asks for the real model."""
-    if "--real" in sys.argv:
-        model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-        return Work(model, prompts=2, group=8, tokens=24, updates=2, warm_up=1, cycles=2, rounds=2)
-    return Work(str(START), prompts=16, group=8, tokens=18, updates=4, warm_up=3, cycles=12, rounds=3)
+    """The command line names it."""
+    return next((WORKS[word] for word in sys.argv if word in WORKS), WORKS["start"])
 
 
 def rewards(count: int) -> list[float]:

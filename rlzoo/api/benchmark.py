@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from rlzoo.api.choices import Keywords, SuiteChoices, listed, require_at_least, require_distinct, tell
 from rlzoo.api.running import explain, require_success, run_jobs
 from rlzoo.board.figures.featured import featured
+from rlzoo.board.protocols import beside_protocol
 from rlzoo.board.results import Results, read_results
 from rlzoo.board.templates import require_ours
 from rlzoo.errors import RunError, UserError
@@ -25,6 +26,7 @@ class Benchmark:
     status: int
     """As the command's exit status."""
     problem: str
+    beside_protocol: list[dict[str, Any]]
 
     def results_or_raise(self) -> Results:
         if self.status:
@@ -83,7 +85,8 @@ def benchmark(
             require_success(failures)
         draw(results := read_results([root]), root)
     status, problem = explain(failures)
-    return Benchmark(results, root, status or 2 * bool(broken), "\n".join([*broken, *([problem] if status else [])]))
+    problem = "\n".join([*broken, *([problem] if status else [])])
+    return Benchmark(results, root, status or 2 * bool(broken), problem, list(beside_protocol(results, suite)))
 
 
 def draw(results: Results, folder: Path) -> Path:

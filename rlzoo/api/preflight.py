@@ -4,6 +4,7 @@ import contextlib
 import math
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -24,7 +25,7 @@ from rlzoo.files.writing import make_folder
 from rlzoo.machine import cores
 from rlzoo.runs.open_backend import open_backend
 from rlzoo.runs.suite import Suite
-from rlzoo.tasks.load_task import load_task
+from rlzoo.tasks.load_task import load_task, own_problem_files
 
 FORMAT = 1
 _LOG_LINES = 60
@@ -33,16 +34,25 @@ _VISIBLE_UPDATE = {"kind": "adamw", "learning_rate": 2e-5, "rate_factor": 1.0, "
 
 
 def preflight(
-    suite: Suite, out: Path, ray_address: str | None = None, track: str | None = None, prompts: int | None = None
+    suite: Suite,
+    out: Path,
+    ray_address: str | None = None,
+    tracks: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    prompts: int | None = None,
 ) -> dict[str, Any]:
-    """The report. Its files go into a folder in `out`, which is then removed."""
-    settings = suite.run_settings(track := track or next(iter(suite.tracks)), 0)
+    """The report, from a step on the first track. Its files go into a folder in `out`, which is then removed."""
+    planned = {track: suite.run_settings(track, 0) for track in tracks or suite.conditions}
+    (track, settings), runs = (
+        next(iter(planned.items())),
+        len(suite.algorithms) * len(planned) * len(seeds or suite.seeds),
+    )
     make_folder(out)
     findings, hours = Checklist(), None
     with tempfile.TemporaryDirectory(prefix="preflight-", dir=out, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch).resolve()
         with contextlib.suppress(Stopped):
-            hours = _check(suite, settings, folder, ray_address, prompts, findings)
+            hours = _check(suite, planned, runs, folder, ray_address, prompts, findings)
         files = sorted([*folder.glob("worker-error.txt"), *folder.glob("worker-logs/*")]) if findings.failed else []
         logs = {path.name: path.read_text("utf-8", "replace").splitlines()[-_LOG_LINES:] for path in files}
     why = "An earlier check failed." if findings.failed else "It does not apply here."
@@ -65,11 +75,18 @@ def preflight(
 
 
 def _check(
-    suite: Suite, settings: RunSettings, folder: Path, address: str | None, prompts: int | None, findings: Checklist
+    suite: Suite,
+    planned: Mapping[str, RunSettings],
+    runs: int,
+    folder: Path,
+    address: str | None,
+    prompts: int | None,
+    findings: Checklist,
 ) -> dict[str, Any]:
-    on_cluster, runs = settings.engine.on_cluster, len(suite.algorithms) * len(suite.conditions) * len(suite.seeds)
+    (track, settings), on_cluster = next(iter(planned.items())), suite.engine.on_cluster
     with findings.trying("plan"):
-        needs = _needs(suite, runs)
+        needs = _needs(suite, list(planned.values()), runs)
+        own_problem_files(settings.task)
     findings.add("plan", "passed", f"{runs} runs of {suite.steps} steps on {suite.model.source}.")
     rehearsed = settings.model_copy(
         update={
@@ -111,7 +128,7 @@ def _check(
         if on_cluster and checks_sync(settings):
             findings.add("weight sync", "passed", "Every tensor has the checksum of the model's files.")
         prompts = min(settings.rollout.prompts, prompts or max(settings.rollout.prompts // 8, 8))
-        Rehearsal(backend, task, rehearsed, folder, findings).run(prompts)
+        Rehearsal(backend, task, rehearsed, folder, findings).run(prompts, suite.tracks[track].opening.get("k3_kl"))
 
     evaluation = settings.evaluation
     tests = len(task.test_prompts(evaluation.problems)) if evaluation.every else 0
@@ -128,10 +145,9 @@ def _check(
     }
 
 
-def _needs(suite: Suite, runs: int) -> Needs:
+def _needs(suite: Suite, tracks: Sequence[RunSettings], runs: int) -> Needs:
     """The most that any track needs."""
     model = Architecture.without_weights(suite.model.source)
-    tracks = [suite.run_settings(track, 0) for track in suite.conditions]
     plans = [(each, plan(each, model)) for each in tracks]
     one = max(disk_gb(each, model) for each in tracks)
     left = one - max(checkpoint_gb(each, model) for each in tracks) if suite.engine.on_cluster else 0

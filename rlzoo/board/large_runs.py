@@ -72,12 +72,19 @@ class LargeSetup(_Stored):
     stress: str = ""
     metric: str = ""
     """What a run's score is."""
+    baseline: float | None = None
+    """Where a score is points of held-out accuracy above a baseline's, that accuracy in percent."""
     note: str = ""
     runs: list[LargeRun]
 
     @property
     def condition(self) -> str:
         return CONDITION[self.regime]
+
+    def accuracy(self, run: LargeRun) -> float | None:
+        """On held-out problems, from 0 to 1."""
+        percent = run.aime24 if self.baseline is None or run.score is None else max(0, self.baseline + run.score)
+        return None if percent is None else round(percent / 100, 4)
 
 
 class Source(_Stored):
@@ -108,7 +115,7 @@ class Reported(NamedTuple):
     run: LargeRun
 
     def as_dict(self) -> dict[str, Any]:
-        about = self.setup.model_dump(exclude={"name", "runs"})
+        about = self.setup.model_dump(exclude={"name", "baseline", "runs"})
         return {"source": self.source.title, "url": self.source.url, "setup": self.setup.name} | about | dict(self.run)
 
 

@@ -47,9 +47,11 @@ def run(options: Options) -> Outcome:
     done = benchmark(options, *chosen, options.out, options.workers, options.keep_models, options.keep_every)
 
     def show() -> None:
-        from rlzoo.cli.show.board import print_results
+        from rlzoo.cli.show.board import print_beside_protocol, print_results
 
         print_results(done.results, with_published=True)
         print(printable(f"\nAccuracy, k3 and entropy: {done.folder / PLOT}"))
+        print_beside_protocol(done.beside_protocol)
 
-    return Outcome(done.results.as_dict(), show, done.status, done.problem)
+    beside = {"beside_published": done.beside_protocol} if done.beside_protocol else {}
+    return Outcome(done.results.as_dict() | beside, show, done.status, done.problem)

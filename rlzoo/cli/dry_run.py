@@ -15,16 +15,14 @@ from rlzoo.cluster.plan import plan
 from rlzoo.files.text import printable
 from rlzoo.objective.spec import widened
 from rlzoo.runs.suite import STANDARD, Suite
-from rlzoo.tasks.problem_rows import is_file
-from rlzoo.tasks.problems import load_problems
+from rlzoo.tasks.load_task import own_problem_files
 
 _HEADER = ("Node", "GPU", "Workers", "Learner", "Activations", "Sampler", "Peak")
 
 
 def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Sequence[int]) -> Outcome:
     algorithms = [widened(rlzoo.algorithm(spec), suite.length_factor) for spec in specs or suite.algorithms]
-    files = [each for each in (suite.task.data, suite.task.test, suite.task.second_test) if each and is_file(each)]
-    notes = [note for each in files for note in load_problems(each).notes()]
+    notes = [note for each in own_problem_files(suite.task) for note in each.notes()]
     model, card = Architecture.without_weights(suite.model.source), suite.cluster.gpu_memory_gb
     placed: dict[str, list[Gpu]] = {}
     problems, sizes = [], []
@@ -41,6 +39,8 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
                 "vllm.memory_share or engine.micro_batch_tokens."
             )
         if suite.engine.sampler == "vllm":
+            if settings.sampler.activations == "fp8":
+                notes.append(f"On {track}, vLLM computes in fp8, which needs an H100, an L40S or a later card.")
             held = cached_sequences(settings, model)
             caches.setdefault(held, []).append(track)
             hours[track] = [gpu_hours(settings, model, places, share) for share in (0.5, 1)]
@@ -57,7 +57,8 @@ def dry_run(suite: Suite, specs: Sequence[str], tracks: Sequence[str], seeds: Se
     if cost:
         half, whole, least, most = (_rounded(each / count, 2) for count in (1, runs) for each in cost)
         notes.append(
-            f"On A100s, the {runs} runs cost about {half} GPU-hours if responses average half of the limit, and "
+            f"At an A100's pace, the {runs} runs cost about {half} GPU-hours if responses average half of the "
+            "limit, and "
             f"{whole} if all reach it: {least} to {most} for a run. That is arithmetic alone, and `rlzoo preflight` "
             "times a real step."
         )

@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from tyro.conf import arg
 
 from rlzoo.cli.common import Outcome, SuiteOptions, require_at_least, tell
 from rlzoo.files.text import printable
@@ -17,8 +19,10 @@ class Options(SuiteOptions):
 
     out: Path | None = None
     """The folder that the runs will go to, whose storage is tested. It gets preflight.json. By default runs/SUITE."""
-    track: str | None = None
-    """The track to try a step on. By default, the suite's first."""
+    tracks: Annotated[tuple[str, ...], arg(aliases=("--track",))] = ()
+    """Those that you will run, by default the suite's conditions. A step is tried on the first."""
+    seeds: tuple[int, ...] = ()
+    """Those that you will run, by default the suite's."""
     prompts: int | None = None
     """Prompts in that step. By default an eighth of the suite's, and at least 8. More give a closer estimate."""
 
@@ -34,7 +38,7 @@ def run(options: Options) -> Outcome:
     out = options.out or Path("runs") / Path(suite.name).name
     require_ours(out / REPORT)
     tell([f"Trying the suite {suite.name}. With a large model this takes some minutes."])
-    report = preflight(suite, out, options.ray_address, options.track, options.prompts)
+    report = preflight(suite, out, options.ray_address, options.tracks, options.seeds, options.prompts)
     write_text(out / REPORT, to_json(report, indent=2) + "\n")
     failures = [
         f"{each['check']}{' on ' + each['where'] if each['where'] else ''}: {each['detail']} {each['fix']}".strip()

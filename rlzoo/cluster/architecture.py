@@ -19,6 +19,16 @@ _KNOWN: dict[str, dict[str, Any]] = {
         **{"layers": 28, "width": 2048, "heads": 16, "kv_heads": 8, "head_size": 128, "tied": True},
         **{"vocabulary": 151936, "inner": 6144},
     },
+    "Qwen/Qwen3-0.6B": {
+        "kind": "qwen3",
+        **{"layers": 28, "width": 1024, "heads": 16, "kv_heads": 8, "head_size": 128, "tied": True},
+        **{"vocabulary": 151936, "inner": 3072},
+    },
+    "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B": {
+        "kind": "qwen2",
+        **{"layers": 28, "width": 1536, "heads": 12, "kv_heads": 2, "head_size": 128},
+        **{"vocabulary": 151936, "inner": 8960},
+    },
     "ibm-granite/granite-3.1-1b-a400m-instruct": {
         "kind": "granitemoe",
         **{"layers": 24, "width": 1024, "heads": 16, "kv_heads": 8, "head_size": 64, "tied": True},

@@ -64,7 +64,7 @@ class SamplerWorker(Stateful):
     def __init__(self, folder: Path, settings: RunSettings) -> None:
         self._loaded = loaded = _load(folder, settings)
         self._sampler, self._evaluator = (
-            EmbeddedSampler(loaded, track, list(loaded.weights), settings.engine.decode_tokens, settings.seed)
+            EmbeddedSampler(loaded, track, list(loaded.weights), settings.engine, settings.seed)
             for track in (settings.sampler, Track())
         )
         self.generate, self.logprobs = self._sampler.generate, self._sampler.logprobs

@@ -58,9 +58,11 @@ def _require_divides(setting: str, parts: int, wholes: dict[str, int]) -> None:
 
 def _check_megatron(settings: RunSettings, model: Architecture, ranks: int) -> None:
     megatron = settings.megatron
-    if model.kind not in ("qwen3", "qwen3_moe") or model.unusual:
+    if model.kind not in ("qwen2", "qwen3", "qwen3_moe") or model.unusual:
         found = model.kind + "".join(f" with its own {option}" for option in model.unusual[:1])
-        raise UserError(f"The Megatron learner trains Qwen3 and Qwen3-MoE, not {found}. Set engine.learner=embedded.")
+        raise UserError(
+            f"The Megatron learner trains Qwen2, Qwen3 and Qwen3-MoE, not {found}. Set engine.learner=embedded."
+        )
     if settings.model.trainable != ("*",):
         raise UserError("The Megatron learner trains every weight. Remove model.trainable.")
     if megatron.expert_parallel > 1 and not model.experts:

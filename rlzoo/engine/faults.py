@@ -100,8 +100,9 @@ _PIPELINE = (StartRounding, WeightOffset, WeightNoise, Rounding, PeriodicSync, L
 class SamplerWeights:
     """The learner's weights on their way to a sampler, through every fault."""
 
-    def __init__(self, track: Track, seed: int, spared: Collection[str] = ()) -> None:
-        self._faults, self._spared = [kind(track, seed) for kind in _PIPELINE], spared
+    def __init__(self, track: Track, seed: int, spared: Collection[str] = (), borrows: bool = False) -> None:
+        """If it `borrows`, a weight that no fault changes is not copied."""
+        self._faults, self._spared, self._borrows = [kind(track, seed) for kind in _PIPELINE], spared, borrows
         self._queue: deque[dict[str, Tensor]] = deque(maxlen=1 + sum(fault.delay() for fault in self._faults))
         self.newest: dict[str, Tensor] = {}
         """Distorted, but neither withheld nor delayed."""
@@ -118,19 +119,19 @@ class SamplerWeights:
 
     def send(self, weights: NamedTensors, step: int, device: torch.device) -> None:
         """Step 0 starts afresh, with nothing under way."""
+        withheld = step and self._queue and any(fault.withholds(step) for fault in self._faults)
+        if step == 0 or (self._queue.maxlen == 1 and not withheld):
+            self._queue.clear()  # now, so that the old weights and the new never take memory together
         self.newest = {}
         for name, weight in weights:
             distorted = self.distorted(name, weight, step)
-            self.newest[name] = distorted.to(device, copy=distorted is weight)
-        if step == 0:
-            self._queue.clear()
-        withheld = self._queue and any(fault.withholds(step) for fault in self._faults)
+            self.newest[name] = distorted.to(device, copy=distorted is weight and not self._borrows)
         self._queue.append(self._queue[-1] if withheld else self.newest)
 
     def state_dict(self) -> dict[str, Tensor]:
-        # Withheld steps share their tensors, which a checkpoint file cannot.
+        # Withheld steps share their tensors, and borrowed ones are the learner's. A checkpoint file cannot share any.
         return {
-            f"{age}/{name}": weight.clone() if age and weights is self._queue[age - 1] else weight
+            f"{age}/{name}": weight.clone() if self._borrows or (age and weights is self._queue[age - 1]) else weight
             for age, weights in enumerate(self._queue)
             for name, weight in weights.items()
         }

@@ -117,7 +117,7 @@ class EvaluationSettings(Settings):
 
 
 class EngineSettings(Settings):
-    outside_identity: ClassVar[set[str]] = {"checkpoint_seconds", "portable", "timings"}
+    outside_identity: ClassVar[set[str]] = {"cache_share", "checkpoint_seconds", "portable", "recompute", "timings"}
 
     sampler: Literal["embedded", "vllm"] = "embedded"
     """`embedded` or `vllm`."""
@@ -136,7 +136,13 @@ class EngineSettings(Settings):
     micro_batch_tokens: int = Field(default=8192, ge=1)
     """Token budget of one pass of the learner, padding included."""
     decode_tokens: int = Field(default=65536, ge=1)
-    """Token budget of the sampler's key-value cache."""
+    """Token budget of the sampler's key-value cache, on a CPU."""
+    cache_share: float = Field(default=0.6, gt=0, le=1)
+    """In place of that on a GPU, the share of its free memory that the cache may take."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """With `bf16`, a GPU computes in it wherever the track's activations are bf16 or coarser. Weights stay fp32."""
+    recompute: bool = True
+    """On a GPU, keep only each layer's input, and compute the layer again in the backward pass."""
     checkpoint_seconds: float = Field(default=30.0, ge=0)
     """Least time between checkpoints."""
     timings: bool = False

@@ -57,7 +57,9 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
     require_trackers(job.trackers)
     settings, stored = job.suite.run_settings(job.track, job.seed), stored_record(job.folder)
     pinned = stored.algorithm.pinned if stored and stored.algorithm.name == job.algorithm.name else {}
-    described = replace(job.algorithm.description, settings={**pinned, **job.algorithm.description.settings})
+    described = replace(
+        job.algorithm.description, settings={**job.suite.objective, **pinned, **job.algorithm.description.settings}
+    )
     algorithm, engine = widened(build(described), job.suite.length_factor), settings.engine
     if algorithm.needs_top_logprobs and settings.rollout.most_kept:
         raise UserError(f"{algorithm.name} needs the sampler's whole distribution. Leave out rollout.top_p and top_k.")

@@ -64,11 +64,15 @@ class Suite(Workload):
     """Those that the board's leaders run too. A published row has all of them or none."""
     bounds_tuned_for: int | None = Field(default=None, ge=1)
     """The response limit that default bounds on per-response means suit. Without it they are not scaled."""
+    objective: dict[str, str] = Field(default_factory=dict)
+    """Defaults for each algorithm's `advantage` and `aggregation`, where a protocol fixes them. A spec overrides it."""
     tracks: dict[str, SuiteTrack] = Field(default={"exact": SuiteTrack()}, min_length=1)
     """The ways in which the sampler differs. `rlzoo train` takes the first by default."""
     scoring: References = References()
     differences: dict[str, str] = Field(default_factory=dict)
     """By algorithm, how it differs here from its paper. The site shows it with the entry."""
+    published_as: dict[str, str] = Field(default_factory=dict)
+    """By algorithm, the nearest method in the set-up that a track `copies`, unless that has the very same spec."""
 
     _source: str = ""
     _changes: tuple[str, ...] = ()
@@ -99,8 +103,8 @@ class Suite(Workload):
             raise unknown(f"track of the suite {self.name}:", track, self.tracks)
         own = self.tracks[track]
         values = {name: getattr(self, name) for name in Workload.model_fields}
-        for table in ("optimiser", "rollout"):
-            values[table] = values[table].model_dump() | getattr(own, table)
+        for table in ("optimiser", "rollout", "vllm"):
+            values[table] = _merged(values[table].model_dump(), getattr(own, table))
         values["steps"], every = (math.ceil(each * own.step_share) for each in (self.steps, self.evaluation.every))
         values["evaluation"] = self.evaluation.model_copy(update={"every": every})
         return RunSettings.parse(values | {"sampler": own.sampler, "seed": seed}, f"The track {track}")

@@ -32,12 +32,16 @@ class SuiteTrack(About, Track):
     """Settings of the optimiser that differ on this track."""
     rollout: dict[str, JsonValue] = Field(default_factory=dict)
     """Likewise, those of the rollout."""
+    vllm: dict[str, JsonValue] = Field(default_factory=dict)
+    """Likewise, those of vLLM."""
     step_share: float = Field(default=1.0, gt=0, le=1)
     """The share of the suite's steps that a run on it makes. Evaluations come that much closer together."""
     matches: Matches = Matches()
     """For `rlzoo advise`: the `sampler` formats, and the least `lag` or `updates`, of the set-ups it stands for."""
     opening: dict[str, float] = Field(default_factory=dict)
-    """For `rlzoo advise`: its mismatch before any training, by measure. A log that opens near it or above matches."""
+    """Its mismatch before any training, by measure. `advise` matches a log with it, and `preflight` checks its k3."""
+    copies: str | None = None
+    """The set-up of `rlzoo large-runs` whose protocol it follows. `rlzoo bench` prints that outcome beside its own."""
 
     @model_validator(mode="before")
     @classmethod

@@ -126,7 +126,9 @@ class WordyChat:
 
 
 def _require_options(options: Mapping[str, Any], template: str, folder: Path) -> None:
-    for name in options:
+    for name, value in options.items():
+        if (name, value) == ("enable_thinking", False) and "think" not in template:
+            continue  # a model that never thinks already does as asked
         if name not in re.findall(r"\w+", template):
             similar = sorted(set(re.findall(r"\b(\w+) is (?:not )?(?:un)?defined", template)))
             hint = f" It looks for: {', '.join(similar)}." if similar else ""

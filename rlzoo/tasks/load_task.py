@@ -9,13 +9,22 @@ from rlzoo.tasks.chat import Chat, WordyChat
 from rlzoo.tasks.environment import EnvironmentTask
 from rlzoo.tasks.grading.grader import shared_grader
 from rlzoo.tasks.math_task import MathTask
-from rlzoo.tasks.problems import load_problems
+from rlzoo.tasks.problem_rows import is_file
+from rlzoo.tasks.problems import ProblemSet, load_problems
 from rlzoo.tasks.reward import RewardedTask, RewardFile
 from rlzoo.tasks.settings import TaskSettings
 from rlzoo.tasks.task import Task
 from rlzoo.tasks.wordy import TASKS, WORDS
 
-_OF_FILES = ("question_column", "answer_column", "choices_column", "instruction", "skip_bad_rows", "grader")
+_OF_FILES = (
+    "question_column",
+    "answer_column",
+    "choices_column",
+    "instruction",
+    "test_instruction",
+    "skip_bad_rows",
+    "grader",
+)
 
 
 def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training: bool = True) -> Task:
@@ -25,6 +34,12 @@ def load_task(settings: TaskSettings, model_folder: Callable[[], Path], training
     reward = RewardFile(settings.reward) if settings.reward else None
     task = _built_in(settings, model_folder) if settings.data in TASKS else _problems(settings, model_folder, training)
     return RewardedTask(task, reward) if reward else task
+
+
+def own_problem_files(settings: TaskSettings) -> list[ProblemSet]:
+    """Those that can be read without a download."""
+    named = (settings.data, settings.test, settings.second_test)
+    return [load_problems(each, "train", settings) for each in named if each and is_file(each)]
 
 
 def _environment(source: str, settings: TaskSettings, model_folder: Callable[[], Path]) -> Task:
@@ -57,8 +72,9 @@ def _problems(settings: TaskSettings, model_folder: Callable[[], Path], training
     shared_grader(settings.grader)  # a missing package is reported before any download
     train = load_problems(settings.data, "train", settings) if training else None
     test_source = settings.test if training else settings.data
-    test = load_problems(test_source, "test", settings) if test_source else None
-    second = load_problems(settings.second_test, "test", settings) if settings.second_test else None
+    tested = settings.model_copy(update={"instruction": settings.test_instruction or settings.instruction})
+    test = load_problems(test_source, "test", tested) if test_source else None
+    second = load_problems(settings.second_test, "test", tested) if settings.second_test else None
     if speaks_wordy(model_folder()):
         raise UserError(
             f"This model knows only the wordy task, so it cannot read {settings.data}. Name another with --model."

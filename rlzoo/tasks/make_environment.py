@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium
 
+import rlzoo.tasks.countdown  # noqa: F401 - it registers its id
 from rlzoo.errors import UserError, first_line
 from rlzoo.tasks.user_files import UserFiles
 

@@ -19,7 +19,15 @@ GraderName = Literal["rlzoo", "math-verify"]
 class TaskSettings(Settings):
     outside_identity: ClassVar[set[str]] = {
         *("data", "test", "second_test", "reward", "environment", "template"),
-        *("question_column", "answer_column", "choices_column", "instruction", "skip_bad_rows", "grader"),
+        *(
+            "question_column",
+            "answer_column",
+            "choices_column",
+            "instruction",
+            "test_instruction",
+            "skip_bad_rows",
+            "grader",
+        ),
     }
     """These count in a run's identity by the task's fingerprint: files by what they hold, not by their paths."""
 
@@ -39,6 +47,8 @@ class TaskSettings(Settings):
     """Likewise for a multiple-choice question's choices, which are added to its prompt. `none` adds none."""
     instruction: str | None = "auto"
     """Text to put after each question, or around `{question}`; or `none`. `auto` asks for a boxed answer."""
+    test_instruction: str | None = None
+    """In place of that for the test problems, where the training problems bring a request of their own."""
     skip_bad_rows: bool = False
     """Count and leave out rows without a usable question and answer, which are otherwise refused."""
     grader: GraderName = "rlzoo"

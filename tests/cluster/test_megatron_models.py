@@ -29,9 +29,10 @@ SGD = ("optimiser.kind=sgd", "optimiser.learning_rate=0.1", "optimiser.warmup_up
     ("kind", "config", "changes"),
     [
         ("qwen3", {"tie_word_embeddings": True}, (*ALL_KINDS, "megatron.expert_parallel=1", "engine.replay=off")),
+        ("qwen2", {}, (*ALL_KINDS, "megatron.expert_parallel=1", "engine.replay=off")),
         ("qwen3_moe", {"norm_topk_prob": False, "router_aux_loss_coef": 0.1}, (*SGD, "cluster.offload=true")),
     ],
-    ids=["dense-and-tied", "gates-not-renormalised-sgd-offloaded"],
+    ids=["dense-and-tied", "biased-attention", "gates-not-renormalised-sgd-offloaded"],
 )
 def test_other_models(two_nodes, tmp_path, kind, config, changes):
     tiny_model(kind, tmp_path / "model", **SIZES, **config)

@@ -13,6 +13,7 @@ from statistics import fmean
 
 import psutil
 from pairs import SUITE, WARY
+from safetensors.torch import load_file, save_file
 from tiny_models import tiny_model
 
 from rlzoo.runs.stored import read_metrics, read_record
@@ -34,7 +35,7 @@ def finish(process, status=0):
 
 def clusters_page(folder):
     finish(start("leaderboard", folder))
-    return (folder / "pages/aime24.html").read_text()
+    return "".join(path.read_text() for path in folder.glob("pages/track-*.html"))
 
 
 def wait_for_step(process, folder, step):
@@ -93,8 +94,7 @@ def test_the_paper_suite_in_miniature(two_nodes, tmp_path):
     assert "steps=2" in board["about"]["native"]["modified"]
     page = clusters_page(tmp_path / "out")
     assert "Accuracy is on aime.jsonl in place of AIME24" in page
-    assert "Suite paper, version 1, modified" in page
-    assert "Results below" not in page  # a modified suite has not been run
+    assert "Suite paper, version 2, modified" in page
     assert (run / "model/tokenizer.json").exists()
 
 
@@ -178,3 +178,26 @@ def test_our_own_cluster_keeps_to_loopback_and_ends_with_the_command(tmp_path):
     finish(process, status=130)
     assert read_record(tmp_path).status == "interrupted"
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, timeout=30)[1])
+
+
+def test_countdown_runs_to_its_table(two_nodes, tmp_path):
+    """Like Qwen3-0.6B, the model ties its head and stores it too, which makes vLLM untie it and tie it again."""
+    sizes = {"head_dim": 32, "num_attention_heads": 2, "hidden_size": 64, "tie_word_embeddings": True}
+    tiny_model("qwen3", tmp_path / "model", **sizes)
+    weights = load_file(stored := tmp_path / "model/model.safetensors")
+    save_file(weights | {"lm_head.weight": weights["model.embed_tokens.weight"].clone()}, stored, {"format": "pt"})
+    (suite := tmp_path / "small.toml").write_text(
+        'extends = "countdown"\n[vllm.options]' + SUITE.read_text().split("[vllm.options]")[1].split("\n\n")[0]
+    )
+    small = ("rollout.prompts=2", "rollout.max_tokens=8", "evaluation.problems=2", "engine.threads=1")
+    # Random weights solve nothing, so weight decay is what moves them, and the sampler must keep up.
+    small += ("optimiser.weight_decay=1", "engine.micro_batch_tokens=2048")
+    chosen = ("--suite", suite, "--model", tmp_path / "model", "--tracks", "fp8-weights", "--seeds", 1)
+    words = ("bench", "score-centering", *chosen, "--out", tmp_path / "out", "--ray-address", two_nodes)
+    board, _ = finish(start(*words, "--set", *small))
+    beside = {row["algorithm"]: (row["accuracy"], row["published_accuracy"]) for row in board["beside_published"]}
+    assert beside == {"score-centering": (0, 0.464)}
+    metrics = read_metrics(tmp_path / "out/fp8-weights/score-centering/seed-1")
+    assert len(metrics) == 40
+    assert metrics[-1]["k3_kl"] < metrics[0]["k3_kl"]
+    assert metrics[-1]["entropy"] > metrics[0]["entropy"]

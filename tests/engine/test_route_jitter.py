@@ -58,7 +58,7 @@ def test_the_noise_is_gaussian_and_new_for_each_token_layer_expert_and_step():
 
 def test_a_group_is_sampled_alike_whatever_is_decoded_beside_it():
     asked = request(6, 4)
-    whole, apart = sampled(asked), sampled(asked, decode_tokens=1)
+    whole, apart = sampled(asked), sampled(asked, engine=EngineSettings(decode_tokens=1))
     assert torch.equal(whole.logp, apart.logp)
     assert not torch.equal(whole.routes[:, :3], sampled(replace(asked, seeds=asked.seeds + 1)).routes[:, :3])
 

@@ -159,7 +159,7 @@ def test_samples_follow_the_model(compiled):
 @BOTH
 def test_a_response_does_not_depend_on_its_neighbours(compiled):
     together = EmbeddedSampler(start_model(compiled), Track()).generate(request())
-    alone = EmbeddedSampler(start_model(compiled), Track(), decode_tokens=1).generate(request())
+    alone = EmbeddedSampler(start_model(compiled), Track(), engine=EngineSettings(decode_tokens=1)).generate(request())
     assert together.tokens[together.mask].tolist() == alone.tokens[alone.mask].tolist()
 
 

@@ -1,11 +1,14 @@
 """Ranked runs in the terminal, and the published ones beside them."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from rlzoo.board.cells import HOW_TO_READ, NO_FORECAST, board_rows, caption, listed, seeds_in_words
 from rlzoo.board.published import published_twins
 from rlzoo.board.results import Results
 from rlzoo.board.standings import Standing
 from rlzoo.board.table import Table, tabulate
-from rlzoo.cli.show.tables import console, print_cells
+from rlzoo.cli.show.tables import console, print_cells, print_table
 
 _MOST_BY_TRACK, _LEADERS = 12, 3
 _FOREIGN = (
@@ -26,6 +29,23 @@ def print_results(results: Results, with_published: bool = False) -> None:
     if with_published and (twins := published_twins(results.table)):
         _print_published(results, Results(twins))
     console().print(HOW_TO_READ, NO_FORECAST, style="dim")
+
+
+def print_beside_protocol(rows: Sequence[Mapping[str, Any]]) -> None:
+    def percent(share: float | None) -> str:
+        return "n/a" if share is None else f"{share:.1%}"
+
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        ours = [row["track"], row["algorithm"], percent(row["accuracy"]), f"{row['collapsed']} of {row['seeds']}"]
+        method, outcome = (row[f"published_{key}"] or "none" for key in ("method", "outcome"))
+        return [*ours, method, percent(row["published_accuracy"]), outcome]
+
+    if rows:
+        print()
+        header = ["Track", "Algorithm", "Last accuracy", "Collapsed", "Published as", "Their accuracy", "Their outcome"]
+        print_table("Beside the published outcome", header, map(cells, rows))
+        changed = " Your runs changed the suite's settings, so expect them to differ." * bool(rows[0]["modified"])
+        print(f"The published figures are from {rows[0]['url']}.{changed}")
 
 
 def _print_published(own: Results, theirs: Results) -> None:

@@ -90,7 +90,8 @@ def configuration(model: Architecture, settings: MegatronSettings, device: torch
         ffn_hidden_size=model.inner,
         normalization="RMSNorm",
         layernorm_epsilon=model.norm_eps,
-        qk_layernorm=True,
+        qk_layernorm=model.kind != "qwen2",
+        add_qkv_bias=model.kind == "qwen2",
         gated_linear_unit=True,
         activation_func=nn.functional.silu,
         add_bias_linear=False,
@@ -119,9 +120,11 @@ def _body(model: Architecture, config: TransformerConfig, device: torch.device, 
     experts = model.experts or None
     body = Body(
         config,
-        get_gpt_layer_with_transformer_engine_spec(experts, moe_grouped_gemm=bool(experts), qk_layernorm=True)
+        get_gpt_layer_with_transformer_engine_spec(
+            experts, moe_grouped_gemm=bool(experts), qk_layernorm=config.qk_layernorm
+        )
         if fused
-        else _plain_layers(experts, get_num_layers_to_build(config)),
+        else _plain_layers(experts, config),
         vocab_size=model.vocabulary,
         max_sequence_length=1,  # rotary positions follow each batch's own length
         pre_process=parallel_state.is_pipeline_first_stage(),
@@ -138,9 +141,11 @@ def _body(model: Architecture, config: TransformerConfig, device: torch.device, 
     return body.to(device, config.params_dtype)
 
 
-def _plain_layers(experts: int | None, count: int) -> TransformerBlockSubmodules:
-    spec = get_gpt_layer_local_spec(experts, qk_layernorm=True, normalization="RMSNorm")
+def _plain_layers(experts: int | None, config: TransformerConfig) -> TransformerBlockSubmodules:
+    spec = get_gpt_layer_local_spec(experts, qk_layernorm=config.qk_layernorm, normalization="RMSNorm")
     layer, attention = spec.submodules, spec.submodules.self_attention.submodules
-    layer.input_layernorm = layer.pre_mlp_layernorm = attention.q_layernorm = attention.k_layernorm = Norm
+    layer.input_layernorm = layer.pre_mlp_layernorm = Norm
+    if config.qk_layernorm:
+        attention.q_layernorm = attention.k_layernorm = Norm
     attention.core_attention = CausalAttention
-    return TransformerBlockSubmodules(layer_specs=[spec] * count, layer_norm=Norm)
+    return TransformerBlockSubmodules(layer_specs=[spec] * get_num_layers_to_build(config), layer_norm=Norm)

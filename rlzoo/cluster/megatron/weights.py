@@ -77,11 +77,13 @@ def pieces(parameters: Iterable[tuple[str, Tensor]], model: Architecture, at: Po
             yield whole(layer + _WHOLE[part], values)
         elif part in _BY_COLUMNS:
             yield split(layer + _BY_COLUMNS[part], values, columns=True)
-        elif part == "self_attention.linear_qkv.weight":
+        elif part in ("self_attention.linear_qkv.weight", "self_attention.linear_qkv.bias"):
             # Each key-value head's queries come first, then its key, then its value.
             sizes = [model.head_size * model.heads // model.kv_heads, model.head_size, model.head_size]
-            for letter, rows in zip("qkv", values.view(-1, sum(sizes), model.width).split(sizes, 1), strict=True):
-                yield split(f"{layer}self_attn.{letter}_proj.weight", rows)
+            for letter, rows in zip("qkv", values.unflatten(0, (-1, sum(sizes))).split(sizes, 1), strict=True):
+                span = slice(at.tensor_rank * (size := rows.shape[:2].numel()), (at.tensor_rank + 1) * size)
+                name = f"{layer}self_attn.{letter}_proj.{part.rpartition('.')[2]}"
+                yield Piece(name, (span,), rows, at.first_replica)
         elif part == "mlp.linear_fc1.weight":
             for kind, rows in zip(("gate", "up"), values.chunk(2), strict=True):
                 yield split(f"{layer}mlp.{kind}_proj.weight", rows)

@@ -10,7 +10,7 @@ from rlzoo.errors import RunError, UserError, first_line
 
 CHECKS = (
     *("plan", "ray", "authentication", "driver", "versions", "cards", "shared storage", "disk", "host memory"),
-    *("collectives", "workers", "weight sync", "generation", "repeated pass", "update", "checkpoint"),
+    *("collectives", "workers", "weight sync", "generation", "repeated pass", "update", "opening", "checkpoint"),
 )
 
 

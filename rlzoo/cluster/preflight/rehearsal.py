@@ -13,7 +13,7 @@ from rlzoo.cluster.agreement import check_responses, require_repeatable, require
 from rlzoo.cluster.preflight.findings import Checklist
 from rlzoo.engine.experience import Experience
 from rlzoo.engine.groups import sample_groups
-from rlzoo.engine.measure import router_flips
+from rlzoo.engine.measure import router_flips, sampler_discrepancy
 from rlzoo.engine.models.rollout import Rollout
 from rlzoo.engine.protocols import Backend
 from rlzoo.engine.settings import RunSettings
@@ -24,6 +24,7 @@ from rlzoo.tasks.task import Task
 
 _SAMPLER_MEMORY = "If memory ran out, lower vllm.memory_share or engine.decode_tokens."
 _LEARNER_MEMORY = "If memory ran out, lower engine.micro_batch_tokens, or split the model further."
+_NEAR = 3
 _MOST_FLIPS = 0.9  # unrelated routes differ almost everywhere; 16-bit arithmetic changes far fewer
 
 
@@ -38,7 +39,7 @@ class Rehearsal:
         yield
         self._findings.seconds[phase] = time.perf_counter() - began
 
-    def run(self, prompts: int) -> None:
+    def run(self, prompts: int, opening_k3: float | None = None) -> None:
         findings = self._findings
         with findings.trying("generation", _SAMPLER_MEMORY):
             few = check_responses(self._backend, self._task, self._settings)
@@ -54,10 +55,19 @@ class Rehearsal:
         findings.add("generation", "passed", f"{sizes} The sides' log-probs differ by {gap:.2g}. {routes}")
         with findings.trying("update", _LEARNER_MEMORY):
             before, batch = self._sampled(), self._update(rollout)
+        if opening_k3:
+            self._opening(sampler_discrepancy(batch.old_logp, rollout)["k3_kl"] or 0, opening_k3)
         with findings.trying("weight sync"):
             self._sync(before)
         with findings.trying("checkpoint", "Check the file system of --out, and its quota."):
             self._checkpoint(batch[:8])
+
+    def _opening(self, k3: float, meant: float) -> None:
+        told = f"k3 opens at {k3:.2g}, and this track is meant to open at {meant:.2g}."
+        if 1 / _NEAR <= k3 / meant <= _NEAR:
+            self._findings.add("opening", "passed", told)
+        else:
+            self._findings.add("opening", "warning", f"{told} So its runs test an error of another size.")
 
     def _routes(self, rollout: Rollout) -> str:
         if (flips := router_flips(rollout, self._learner.logprobs(rollout).routes)) is None:

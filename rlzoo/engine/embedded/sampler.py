@@ -10,9 +10,10 @@ from torch import Tensor
 from rlzoo.engine.faults import NamedTensors, SamplerWeights
 from rlzoo.engine.models.load_model import Loaded
 from rlzoo.engine.models.model import Model
+from rlzoo.engine.models.pretrained import Pretrained
 from rlzoo.engine.models.qwen3_moe import Qwen3Moe
 from rlzoo.engine.models.rollout import Request, Rollout
-from rlzoo.engine.settings import Track
+from rlzoo.engine.settings import EngineSettings, Track
 from rlzoo.errors import UserError
 
 
@@ -26,14 +27,25 @@ def _require_jitter(model: Model) -> None:
 
 class EmbeddedSampler:
     def __init__(
-        self, loaded: Loaded, track: Track, synced: Collection[str] = (), decode_tokens: int = 65536, seed: int = 0
+        self,
+        loaded: Loaded,
+        track: Track,
+        synced: Collection[str] = (),
+        engine: EngineSettings | None = None,
+        seed: int = 0,
+        beside_learner: bool = False,
     ) -> None:
-        """`synced` names the weights that every `sync` brings. The rest keep their loaded values."""
+        """`synced` names the weights that every `sync` brings. The rest keep their loaded values.
+
+        `beside_learner` promises that those are the learner's own tensors, and that a sync follows every change.
+        """
         if track.route_jitter:
             _require_jitter(loaded.model)
         self._model, self._device, self._track = loaded.model, loaded.device, track
-        self._budget, self._shapes = decode_tokens, {name: loaded.weights[name].shape for name in synced}
-        self._weights, self._step = SamplerWeights(track, seed, loaded.model.vocabulary_weights), 0
+        self._engine, self._shapes = engine or EngineSettings(), {name: loaded.weights[name].shape for name in synced}
+        borrows = beside_learner and not track.staleness
+        self._weights, self._step = SamplerWeights(track, seed, loaded.model.vocabulary_weights, borrows), 0
+        self._bf16_bytes = 2 * sum(weight.numel() for weight in loaded.weights.values())
         self._fixed = {
             name: self._weights.distorted(name, weight.detach(), 0)
             for name, weight in loaded.weights.items()
@@ -72,10 +84,18 @@ class EmbeddedSampler:
         ]
         return torch.cat([part.logp.cpu() for part in parts])
 
+    def _room_for(self, length: int) -> int:
+        """How many sequences of this length."""
+        if self._device.type != "cuda" or not isinstance(self._model, Pretrained):
+            return self._engine.decode_tokens // length
+        torch.cuda.empty_cache()  # or what the learner has finished with would count as taken
+        free = torch.cuda.mem_get_info(self._device)[0] - self._model.in_bf16 * self._bf16_bytes
+        return int(free * self._engine.cache_share) // self._model.decoding_bytes(length)
+
     def _split(self, request: Request) -> Iterator[tuple[slice, Request]]:
         """Whole groups, as many at a time as the cache's budget holds."""
         group, request = request.group_size, replace(request, route_jitter=self._track.route_jitter)
-        stride = max(1, self._budget // (group * (max(map(len, request.prompts)) + request.max_tokens)))
+        stride = max(1, self._room_for(max(map(len, request.prompts)) + request.max_tokens) // group)
         for start in range(0, len(request.prompts), stride):
             rows = slice(start * group, (start + stride) * group)
             yield rows, replace(request, prompts=request.prompts[start : start + stride], seeds=request.seeds[rows])

@@ -13,6 +13,7 @@ from torch import Tensor
 from rlzoo.engine.models.compiler import load_kernel
 from rlzoo.engine.models.model import Model
 from rlzoo.engine.models.native import NativeQwen3Moe, fits_kernel, fits_positions
+from rlzoo.engine.models.pretrained import load_pretrained
 from rlzoo.engine.models.qwen3_files import Qwen3MoeConfig, read_config, read_weights
 from rlzoo.engine.models.qwen3_moe import Qwen3Moe
 from rlzoo.engine.settings import EngineSettings
@@ -107,8 +108,6 @@ def load_model(folder: Path, engine: EngineSettings, max_tokens: int = 0) -> Loa
     """`max_tokens` is the longest response that it will be asked for."""
     device, config = device_for(folder, engine), read_config(folder)
     if config is None:
-        from rlzoo.engine.models.pretrained import load_pretrained
-
         return Loaded(*load_pretrained(folder, device), device)
     weights = {name: weight.to(device) for name, weight in read_weights(config, folder).items()}
     compiled = engine.compiled and device.type == "cpu" and fits_positions(max_tokens)

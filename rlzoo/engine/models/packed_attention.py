@@ -1,6 +1,6 @@
 """Lets a model of transformers run on a `Packing`'s tokens as one row. Only its attention sees the true rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from rlzoo.engine.models.packing import Packing
 
-_NAME = "rlzoo_packed"
 # In these, plain causal attention is the only way in which one token affects another.
 _FAMILIES = ("llama", "qwen2", "qwen3", "qwen2_moe", "qwen3_moe", "granitemoe", "mixtral", "olmoe", "glm4_moe")
 
@@ -19,19 +18,19 @@ def can_pack(config: Any) -> bool:
 
 
 @contextmanager
-def attending_by_packing(config: Any) -> Iterator[None]:
-    """Within it, a pass takes the argument `packing`."""
+def attending_by(attend: Callable[..., Any], config: Any) -> Iterator[None]:
+    """Within it, a pass hands its extra arguments on to `attend`."""
     from transformers import AttentionInterface
 
-    AttentionInterface.register(_NAME, _attend)
-    usual, config._attn_implementation = config._attn_implementation, _NAME
+    AttentionInterface.register(name := f"rlzoo_{attend.__name__}", attend)
+    usual, config._attn_implementation = config._attn_implementation, name
     try:
         yield
     finally:
         config._attn_implementation = usual
 
 
-def _attend(
+def attend_packed(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, *, packing: Packing, **named: Any
 ) -> tuple[Tensor, None]:
     """From [1, head, token, dim] to [1, token, head, dim]."""

@@ -35,6 +35,8 @@ def round_to(values: Tensor, name: str) -> Tensor:
         return values
     if name in ("bf16", "fp16"):
         return values.to(torch.bfloat16 if name == "bf16" else torch.float16).to(values.dtype)
+    if values.dtype == torch.bfloat16:
+        return round_to(values.float(), name).bfloat16()
     scale = values.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / grid(name).largest
     scaled = values / scale
     if grid(name).largest % 1:

@@ -2,19 +2,20 @@
 
 import inspect
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from rlzoo.engine.models.decoding import decode
 from rlzoo.engine.models.model import Forward, Weights, at_responses, route_dtype, used_inputs
 from rlzoo.engine.models.output_layer import project
-from rlzoo.engine.models.packed_attention import attending_by_packing, can_pack
+from rlzoo.engine.models.packed_attention import attend_packed, attending_by, can_pack
 from rlzoo.engine.models.packing import pack, unpacked
 from rlzoo.engine.models.precision import round_to, wide
 from rlzoo.engine.models.qwen3_files import copy_companions
@@ -25,6 +26,10 @@ from rlzoo.errors import UserError, first_line, optional_import
 
 class Pretrained:
     kind = "transformers"
+    in_bf16 = False
+    """Whether its layers compute in bf16. The output layer of a learner's pass never does."""
+    recomputes = False
+    """Whether a pass keeps only each layer's input for the backward pass."""
 
     def __init__(self, module: Any, source: Path | None = None) -> None:
         self._module, self._source, config = module.eval().requires_grad_(False), source, module.config
@@ -38,6 +43,9 @@ class Pretrained:
         module.get_input_embeddings().sparse = head.weight.is_cpu
         self._logit_scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         self._logit_cap = getattr(config, "final_logit_softcapping", None)
+        from transformers import GradientCheckpointingLayer
+
+        self._layers = [each for each in module.modules() if isinstance(each, GradientCheckpointingLayer)]
         self._routers = readable_routers(module)
         if not self._routers and has_experts(module):
             self.kind = "transformers (MoE, routers not read)"
@@ -62,15 +70,14 @@ class Pretrained:
         if not self.packs:
             # Padding is on the right, where causal attention never looks.
             output, routes = self.run(weights, ids, replay, use_cache=False)
-            return at_responses(rollout, output.last_hidden_state, routes)
+            return at_responses(rollout, output.last_hidden_state.float(), routes)
         width = ids.shape[1]
         replay = None if replay is None else replay[:, :width].expand(len(ids), -1, -1, -1)
         cells, tokens = packing = pack(ids, rollout.prompt_lengths + rollout.lengths - 1, replay)
         forced = None if replay is None else replay.flatten(0, 1)[None, cells]
-        with attending_by_packing(self._module.config):
-            named = {"position_ids": cells[None] % width, "packing": packing, "use_cache": False}
-            output, routes = self.run(weights, ids.flatten()[None, cells], forced, **named)
-        return unpacked(rollout, tokens, output.last_hidden_state[0], None if routes is None else routes[0])
+        named = {"position_ids": cells[None] % width, "packing": packing, "use_cache": False}
+        output, routes = self.run(weights, ids.flatten()[None, cells], forced, attend_packed, **named)
+        return unpacked(rollout, tokens, output.last_hidden_state[0].float(), None if routes is None else routes[0])
 
     def logits(self, weights: Weights, hidden: Tensor) -> Tensor:
         logits = project(hidden, weights[self._head], weights.get(self._head_bias or ""))
@@ -78,26 +85,57 @@ class Pretrained:
         return self._logit_cap * (logits / self._logit_cap).tanh() if self._logit_cap else logits
 
     def generate(self, weights: Weights, activations: str, request: Request, given: Rollout | None) -> Rollout:
-        with self._rounding(activations):
+        if self.in_bf16:
+            weights = {name: weight.bfloat16() for name, weight in weights.items()}
+        with self._rounding("exact" if self.in_bf16 and activations == "bf16" else activations):
             decoder = _CachedDecoder(self, weights, activations)
             return decode(decoder, activations, request, given, weights[self._head].device)
 
-    def run(self, weights: Weights, ids: Tensor, replay: Tensor | None, **arguments: Any) -> tuple[Any, Tensor | None]:
-        routes: list[Tensor] = []
+    def decoding_bytes(self, tokens: int) -> int:
+        """For one sequence of this length: its keys and values, and the several copies of one token's logits."""
+        config = self._module.config.get_text_config()
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        # One layer more, since a layer's cache is copied when rows are dropped.
+        values = 2 * (config.num_hidden_layers + 1) * heads * head_size * tokens
+        return values * (2 if self.in_bf16 else 4) + 32 * self.vocabulary
+
+    def run(
+        self,
+        weights: Weights,
+        ids: Tensor,
+        replay: Tensor | None,
+        attend: Callable[..., Any] | None = None,
+        **named: Any,
+    ) -> tuple[Any, Tensor | None]:
+        routes: dict[nn.Module, Tensor] = {}
 
         def route(router: nn.Module, _: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             if replay is not None:
-                output = replayed(router, output, replay[:, : ids.shape[1], len(routes)].flatten(0, 1).long())
+                forced = replay[:, : ids.shape[1], self._routers.index(router)]
+                output = replayed(router, output, forced.flatten(0, 1).long())
             chosen = next(member for member in output if not member.is_floating_point())
-            routes.append(chosen.view(*ids.shape, -1).to(route_dtype(self.experts)))
+            routes[router] = chosen.view(*ids.shape, -1).to(route_dtype(self.experts))
             return output
 
-        with ExitStack() as hooks:
-            for router in self._routers:
-                hooks.enter_context(router.register_forward_hook(route))
+        @contextmanager
+        def arranged() -> Iterator[None]:
+            with ExitStack() as stack:
+                stack.enter_context(attending_by(attend, self._module.config) if attend else nullcontext())
+                # A sampler's weights are bf16 already.
+                mixed = self.in_bf16 and weights[self._head].dtype == torch.float32
+                stack.enter_context(torch.autocast(ids.device.type, torch.bfloat16) if mixed else nullcontext())
+                for router in self._routers:
+                    stack.enter_context(router.register_forward_hook(route))
+                yield
+
+        with arranged(), ExitStack() as patches:
+            for layer in self._layers if self.recomputes and torch.is_grad_enabled() else ():
+                layer.forward = partial(_checkpointed, layer, arranged)
+                patches.callback(vars(layer).pop, "forward", None)
             body = {name: weights[full_name] for name, full_name in self._body_names.items()}
-            output = torch.func.functional_call(self._module.base_model, body, (), {"input_ids": ids, **arguments})
-        return output, torch.stack(routes, 2) if routes else None
+            output = torch.func.functional_call(self._module.base_model, body, (), {"input_ids": ids, **named})
+        return output, torch.stack(list(routes.values()), 2) if routes else None
 
     @contextmanager
     def _rounding(self, activations: str) -> Iterator[None]:
@@ -122,21 +160,30 @@ class Pretrained:
             copy_companions(self._source, folder)
 
 
+def _checkpointed(layer: nn.Module, arranged: Callable[[], Any], *arguments: Any, **named: Any) -> Any:
+    """By the backward pass the module has its own weights and hooks back, so the layer is given this pass's again."""
+    del layer.forward
+    call = partial(torch.func.functional_call, layer, dict(layer.named_parameters()))
+    return checkpoint(call, arguments, named, use_reentrant=False, context_fn=lambda: (nullcontext(), arranged()))
+
+
 class _CachedDecoder:
     def __init__(self, model: Pretrained, weights: Weights, activations: str) -> None:
         self._model, self._weights, self._activations = model, weights, activations
         self._cache: Any = None
 
     def feed(self, ids: Tensor, positions: Tensor, visible: Tensor) -> tuple[Tensor, Tensor | None]:
-        output, routes = self._model.run(
-            self._weights,
-            ids,
-            None,
-            position_ids=positions,
-            attention_mask=visible,
-            use_cache=True,
-            **{self._model.cache_argument: self._cache},
-        )
+        from transformers import Cache
+
+        from rlzoo.engine.models.cached_attention import RoomyLayer, attend_to_cache
+
+        named: dict[str, Any] = {"attention_mask": visible}
+        if self._model.packs and self._cache is None:
+            self._cache = Cache(layer_class_to_replicate=RoomyLayer)
+        elif self._model.packs:
+            named = {"attend": attend_to_cache, "visible": visible}
+        named[self._model.cache_argument] = self._cache
+        output, routes = self._model.run(self._weights, ids, None, position_ids=positions, use_cache=True, **named)
         self._cache = output[self._model.cache_argument]
         last = round_to(output.last_hidden_state[:, -1], wide(self._activations))
         return self._model.logits(self._weights, last), routes
