@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from statistics import fmean
 from typing import Any
 
 from rlzoo.board.cells import listed
 from rlzoo.board.corroboration import agreement_on, found_at_scale
-from rlzoo.board.published import published, published_folder
+from rlzoo.board.folder import published_folder
+from rlzoo.board.published import published
 from rlzoo.board.results import Results
 from rlzoo.board.setup import Setup, standard
 from rlzoo.board.standings import Standing, standings
@@ -64,9 +66,13 @@ class Recommendation:
     def judged_on(self) -> list[str]:
         """The set-up's conditions, less any that the board has not run. Several go by `mixed`, if it can tell."""
         ran, own = self.results.conditions, self.setup.conditions
-        if own[1:] and any(self._is_usable(name) and self._runs(name, MIXED).holds for name in self.results.overall):
+        if own[1:] and any(self._runs(name, MIXED).holds and self._is_usable(name) for name in self._entries):
             return [MIXED, *(each for each in own if each in ran and each not in _IN_MIXED)]
         return [each for each in own if each in ran] or ran[:1]
+
+    @property
+    def _entries(self) -> dict[str, Table]:
+        return self.results.table.by_algorithm
 
     def _is_usable(self, name: str) -> bool:
         return name in self.recipes["entries"] and not self._refusal(name) and not self._doubts(name)
@@ -77,23 +83,26 @@ class Recommendation:
         return {name: entry for name, entry in entries.items() if entry.place and name in self.recipes["entries"]}
 
     def _runs(self, name: str, condition: str) -> Table:
-        return self.results.table.by_algorithm[name].by_track.get(condition, Table())
+        return self._entries[name].by_track.get(condition, Table())
 
     def _doubts(self, name: str) -> dict[str, Table]:
         """The conditions that it failed in most seeds, or has not run."""
         runs = {condition: self._runs(name, condition) for condition in self.results.conditions}
         return {condition: each for condition, each in runs.items() if not each.holds}
 
+    def _risk(self, name: str) -> tuple[int, bool]:
+        return len(self._doubts(name)), MIXED in self.judged_on and not self._runs(name, MIXED).holds
+
     @cached_property
     def candidates(self) -> list[str]:
-        """Best first. If no entry holds everywhere, those with the fewest doubts stand in."""
-        doubts = {name: len(self._doubts(name)) for name in self._ranked if not self._refusal(name)}
-        safest = [name for name, count in doubts.items() if count == min(doubts.values())]
-        return [name for name in safest if MIXED in self.judged_on and self._runs(name, MIXED).holds] or safest
+        """Those that the trainer can run, from the best score down."""
+        return [name for name in self._ranked if not self._refusal(name)]
 
-    @property
+    @cached_property
     def algorithm(self) -> str:
-        return self.candidates[0]
+        """If no entry holds everywhere, the one with the fewest doubts stands in."""
+        safe = (name for name in self.candidates if not any(self._risk(name)))
+        return next(safe, None) or min(self.candidates, key=self._risk)
 
     @property
     def _chosen(self) -> Standing:
@@ -101,7 +110,8 @@ class Recommendation:
 
     @property
     def _tied(self) -> list[str]:
-        return [name for name in self.candidates if self._chosen.place and name in self._chosen.place.tied_with]
+        tied = (name for name in self.candidates if self._chosen.place and name in self._chosen.place.tied_with)
+        return [name for name in tied if self._risk(name) == self._risk(self.algorithm)]
 
     @property
     def alternatives(self) -> list[str]:
@@ -164,7 +174,7 @@ class Recommendation:
         ran = {track: self._runs(self.algorithm, track) for track in (*self.results.conditions, MIXED)}
         if lost := [f"{_held(runs)} on {track}" for track, runs in ran.items() if runs.held < len(runs)]:
             yield f"It held in only {listed(lost)}."
-        if (sampling := self.results.overall[self.algorithm].estimate("sampling").value or 1) > 1 + CLOSE:
+        if (sampling := fmean(self._entries[self.algorithm].values("sampling") or [1])) > 1 + CLOSE:
             yield f"It sampled {sampling:.1f} times as many tokens as its rivals."
         if self._chosen.developed_on:
             yield "It was developed on this benchmark, as its rivals were not, so these scores may flatter it."
@@ -180,7 +190,8 @@ class Recommendation:
             )
         if not_judged := [each for each in self.setup.conditions if each not in self.results.conditions]:
             yield f"It is not yet judged on {listed(not_judged)}, so this rests on {listed(self.judged_on)}."
-        suite, whole = standard(), sum(not entry.missing for entry in self.results.overall.values())
+        suite = standard()
+        whole = sum(runs.by_track.keys() >= {*self.results.conditions} for runs in self._entries.values())
         if whole < len(suite.algorithms):
             yield f"Of the suite's {len(suite.algorithms)} entries, only {whole} have run every condition so far."
         if self.recipes["entries"][self.algorithm]["sums_tokens"]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from rlzoo.board.published import published_folder
+from rlzoo.board.folder import published_folder
 from rlzoo.errors import UserError, first_line
 
 FOLDER = "studies"

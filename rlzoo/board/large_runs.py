@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rlzoo.board.published import published_folder
+from rlzoo.board.folder import published_folder
 from rlzoo.errors import UserError, first_line
 
 if TYPE_CHECKING:

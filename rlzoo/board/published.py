@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
+from rlzoo.board.folder import published_folder
 from rlzoo.board.results import Results, entry_named
 from rlzoo.board.table import Table, comparable, tabulate
 from rlzoo.errors import UserError, unknown
@@ -12,10 +12,6 @@ from rlzoo.runs.results import find_runs
 from rlzoo.runs.stored import StoredRun
 from rlzoo.runs.suite import STANDARD
 from rlzoo.settings import differences
-
-
-def published_folder() -> Path:
-    return Path(str(files("rlzoo.leaderboard")))
 
 
 def _suites() -> dict[str, Path]:

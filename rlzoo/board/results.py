@@ -123,7 +123,9 @@ class Results:
         return pd.DataFrame(records).astype({"seeds_needed": "Int64"} if records else {})
 
     def differences(self, first: str, second: str, overall: bool = False) -> list[dict[str, Any]]:
-        boards = {OVERALL: self.overall} if overall else {track: self.on(track) for track in self.table.by_track}
+        both = Table(row for row in self.table if row.algorithm in (first, second))  # the others need no scores
+        scopes = {OVERALL: self.conditions} if overall else {track: [track] for track in self.table.by_track}
+        boards = {name: standings(both, tracks) for name, tracks in scopes.items()}
         return [
             {"track": track, "score": key} | _difference(board[first], board[second], key)
             for track, board in boards.items()

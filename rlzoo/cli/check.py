@@ -24,7 +24,7 @@ def run(options: Options) -> Outcome:
 
     import rlzoo
     from rlzoo.board.findings import read_findings
-    from rlzoo.board.published import published_folder
+    from rlzoo.board.folder import published_folder
     from rlzoo.cli.show.check import print_contrast, print_drift, print_rules
     from rlzoo.objective.check.conformance import conformance
     from rlzoo.objective.check.contrast import contrast, other_settings

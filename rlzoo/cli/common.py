@@ -56,6 +56,8 @@ class PaperOptions(CommonOptions):
         return named_columns(self.column)
 
     def require_kinds(self, curves: Sequence[Path] = ()) -> None:
+        if not (self.table or self.figure or curves):
+            return  # before matplotlib is loaded
         from rlzoo.board.figures.paper import FIGURES, TABLES, require_kinds
 
         require_kinds(self.table, TABLES, "--table")

@@ -25,7 +25,6 @@ def run(options: Options) -> Outcome:
         raise UserError("Name two entries, as in: rlzoo compare tis grpo")
     options.require_kinds()
     from rlzoo.api.loading import load_results
-    from rlzoo.board.figures.paper import comparison_figure
     from rlzoo.board.published import beside_published, published
     from rlzoo.board.scores import GROWTH_UNIT
     from rlzoo.cli.show.tables import print_frame
@@ -38,7 +37,10 @@ def run(options: Options) -> Outcome:
         with suppress(UserError):
             results = beside_published(results.table, lacking)
     tracks, overall = (results.compare(first, second, overall) for overall in (False, True))
-    options.save(tracks, lambda: comparison_figure(tracks, first, second))
+    if options.table or options.figure:
+        from rlzoo.board.figures.paper import comparison_figure
+
+        options.save(tracks, lambda: comparison_figure(tracks, first, second))
 
     def show() -> None:
         names = {"first": f"A: {first}", "second": f"B: {second}", "low": "difference_low", "high": "difference_high"}

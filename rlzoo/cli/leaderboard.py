@@ -61,7 +61,7 @@ def run(options: Options) -> Outcome:
     require_at_least(1, sample=options.sample)
     options.require_kinds(options.curves)
     from rlzoo.api.loading import load_results
-    from rlzoo.board.published import published_folder
+    from rlzoo.board.folder import published_folder
 
     entries = [word for word in options.folders if options.verify and not Path(word).exists()]
     named = [Path(word) for word in options.folders if word not in entries]

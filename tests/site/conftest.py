@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from runs_by_hand import HOSTILE, described, doubling, entry, steady
 
 from rlzoo.board.findings import Finding, Table
-from rlzoo.board.published import published_folder
+from rlzoo.board.folder import published_folder
 from rlzoo.board.results import Results
 from rlzoo.board.site.pages import write_site
 from rlzoo.board.table import tabulate

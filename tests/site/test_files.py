@@ -13,7 +13,7 @@ from runs_by_hand import HOSTILE, entry, learning, made_up, named, steady, store
 
 from rlzoo.board.figures import plots
 from rlzoo.board.figures.curve_points import mean_curve, stretches
-from rlzoo.board.published import published_folder
+from rlzoo.board.folder import published_folder
 from rlzoo.board.results import Results
 from rlzoo.board.site.content import slug
 from rlzoo.board.site.pages import stale_pages, write_site

@@ -3,7 +3,7 @@
 import pytest
 from runs_by_hand import HOSTILE
 
-from rlzoo.board.published import published_folder
+from rlzoo.board.folder import published_folder
 from rlzoo.board.site.content import slug
 from rlzoo.files.text import printable
 

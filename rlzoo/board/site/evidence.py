@@ -9,8 +9,8 @@ from rlzoo.board.claims import rounding
 from rlzoo.board.claims.effects import CLAIMS
 from rlzoo.board.claims.report import HEADER, REPORT, verdict_row
 from rlzoo.board.findings import FOLDER, read_findings
+from rlzoo.board.folder import published_folder
 from rlzoo.board.large_runs import with_published
-from rlzoo.board.published import published_folder
 from rlzoo.runs.record import parse_json
 
 

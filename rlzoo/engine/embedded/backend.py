@@ -36,6 +36,10 @@ def embedded_learner(loaded: Loaded, settings: RunSettings) -> EmbeddedLearner:
 def embedded_backend(loaded: Loaded, settings: RunSettings) -> Backend:
     engine, learner = settings.engine, embedded_learner(loaded, settings)
     synced = [name for name, _ in learner.weights()]
+    if isinstance(loaded.model, Pretrained):
+        # So that the weights as they were loaded take no memory.
+        loaded.model.adopt(learner.current)
+        loaded.weights.update(learner.weights())
     return Backend(
         sampler=EmbeddedSampler(loaded, settings.sampler, synced, engine, settings.seed, beside_learner=True),
         learner=learner,

@@ -40,6 +40,13 @@ def trainable_names(weights: Weights, patterns: tuple[str, ...]) -> list[str]:
     return [name for name in weights if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
+def _compact(weights: Tensor) -> Tensor:
+    """A copy in host memory, at half the size if that loses nothing, as for a checkpoint in bf16."""
+    halved = weights.bfloat16()
+    is_exact = all(map(torch.equal, weights.split(2**24), (piece.float() for piece in halved.split(2**24))))
+    return halved.cpu() if is_exact else weights.to("cpu", copy=True)
+
+
 class EmbeddedLearner:
     def __init__(
         self,
@@ -50,20 +57,23 @@ class EmbeddedLearner:
         micro_batch_tokens: int = 8192,
         skip_zero_advantage: bool = True,
     ) -> None:
-        self._model, self._base, self._device = loaded.model, loaded.weights, loaded.device
+        self._model, self._device = loaded.model, loaded.device
         self._settings, self._sampling = optimiser, rollout
         self._budget, self._skip = micro_batch_tokens, skip_zero_advantage
-        names = trainable_names(self._base, trainable)
+        self._shapes = {name: loaded.weights[name].shape for name in trainable_names(loaded.weights, trainable)}
         # Weights and gradients are views of one tensor each, so clipping and AdamW are single operations.
-        self._flat = torch.cat([self._base[name].flatten() for name in names])
+        self._flat = torch.cat([loaded.weights[name].flatten() for name in self._shapes])
+        self._start = _compact(self._flat)
         self.gradient = torch.zeros_like(self._flat)
-        self._trainable: dict[str, Tensor] = {}
-        sizes = [self._base[name].numel() for name in names]
-        for name, weight, grad in zip(names, self._flat.split(sizes), self.gradient.split(sizes), strict=True):
-            self._trainable[name] = weight.view(self._base[name].shape).data.requires_grad_()
-            self._trainable[name].grad = grad.view(self._base[name].shape)
-        self.current: dict[str, Tensor] = self._base | self._trainable
+        self._trainable = {name: view.data.requires_grad_() for name, view in self._views(self._flat).items()}
+        for name, view in self._views(self.gradient).items():
+            self._trainable[name].grad = view
+        self.current: dict[str, Tensor] = loaded.weights | self._trainable
         self._optimiser = FlatOptimiser(self._flat, self.gradient, optimiser)
+
+    def _views(self, flat: Tensor) -> dict[str, Tensor]:
+        pieces = flat.split([shape.numel() for shape in self._shapes.values()])
+        return {name: piece.view(shape) for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
 
     def logprobs(self, rollout: Rollout, replay: Tensor | None = None) -> LogProbs:
         return self._logprobs(self.current, rollout, replay, entropy=True)
@@ -73,7 +83,9 @@ class EmbeddedLearner:
         return [] if is_kernel else embedded_passes(rollout, mini_batches, live, self._budget)
 
     def base_logp(self, rollout: Rollout, replay: Tensor | None = None) -> Tensor:
-        return self._logprobs(self._base, rollout, replay, entropy=False).logp
+        """The start weights take the gradient's memory, which is idle between updates."""
+        start = self._views(self.gradient.copy_(self._start))
+        return self._logprobs(self.current | start, rollout, replay, entropy=False).logp
 
     @torch.no_grad()
     def _logprobs(self, weights: Weights, rollout: Rollout, replay: Tensor | None, entropy: bool) -> LogProbs:

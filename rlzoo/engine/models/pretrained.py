@@ -65,6 +65,10 @@ class Pretrained:
     def own_weights(self) -> dict[str, Tensor]:
         return {name: parameter.detach() for name, parameter in self._module.named_parameters()}
 
+    def adopt(self, weights: Weights) -> None:
+        for name, parameter in self._module.named_parameters():
+            parameter.data = weights[name].detach()
+
     def forward(self, weights: Weights, rollout: Rollout, replay: Tensor | None) -> Forward:
         ids = used_inputs(rollout)
         if not self.packs:
