@@ -20,6 +20,7 @@ class FlashREINFORCE(RatioObjective):
     """
 
     paper = "Hu et al. 2026, FlashREINFORCE"
+    url = "https://github.com/yifanzhang-pro/FlashREINFORCE"
     formula = "u = M sg[p / q] A logp, M = 0 if the response's mean two-outcome KL(q || p) is over max_kl"
     zero_advantage_is_inert = True
 

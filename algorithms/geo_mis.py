@@ -11,6 +11,7 @@ class GeometricMIS(Correction):
     """
 
     paper = "Liu et al. 2025, When Speed Kills Stability"
+    url = "https://richardli.xyz/rl-collapse"
     formula = "w = 1 if geo_low <= exp(mean log rho) <= geo_high, else 0"
     length_scaled = ("geo_low", "geo_high")
 

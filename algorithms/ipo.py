@@ -13,6 +13,7 @@ class IPO(RatioObjective):
     """
 
     paper = "prime-rl, its `ipo` loss"
+    url = "https://github.com/PrimeIntellect-ai/prime-rl"
     formula = "u = M sg[min(p / q, cap)] A logp, M = 0 if |p - q| > eps"
     zero_advantage_is_inert = True
 

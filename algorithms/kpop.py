@@ -16,6 +16,7 @@ class KPop(Correction):
     """
 
     paper = "Guo et al. 2026, KPop"
+    url = "https://ringtech.notion.site/kpop"
     formula = "w = rho if the two-outcome KL between old policy and sampler is at most phi both ways, else 0"
     weights_by_rho: ClassVar[bool] = True
 

@@ -10,6 +10,7 @@ class MIS(ImportanceWeight):
     """
 
     paper = "Liu et al. 2025, When Speed Kills Stability"
+    url = "https://richardli.xyz/rl-collapse"
     formula = "w = x if x <= is_high, else 0, x = product of rho over the response"
 
     is_level: Literal["token", "sequence"] = "sequence"

@@ -17,6 +17,7 @@ class ScoreCenteringKLMask(ScoreCentering):
     """
 
     paper = "Mang and Wang 2026, Beyond Score Centering"
+    url = "https://github.com/yichuan-w/Async-RL-Science"
     formula = "u as score-centering, but 0 where KL(q || p) > max_kl, over the top k and the rest as one outcome"
     zero_advantage_is_inert = True
 

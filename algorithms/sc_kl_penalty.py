@@ -16,6 +16,7 @@ class ScoreCenteringKLPenalty(ScoreCentering):
     """
 
     paper = "Mang and Wang 2026, Beyond Score Centering"
+    url = "https://github.com/yichuan-w/Async-RL-Science"
     formula = "u = score-centering's - (pull / sqrt(age)) KL(q || p), with no pull at age 0"
     needs_age = True
 

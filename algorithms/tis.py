@@ -8,4 +8,5 @@ class TIS(ImportanceWeight):
     """
 
     paper = "Yao et al. 2025, Your Efficient RL Framework Secretly Brings You Off-Policy RL Training"
+    url = "https://fengyao.notion.site/off-policy-rl"
     formula = "w = min(rho, is_high)"

@@ -11,6 +11,7 @@ class OutlierVeto(Correction):
     """
 
     paper = "SkyRL 0.5.0, its outlier token mask"
+    url = "https://github.com/NovaSky-AI/SkyRL"
     formula = "w = 1 if veto_low <= rho <= veto_high on every token of the response, else 0"
 
     veto_low: float | None = Field(default=1e-4, gt=0, le=1)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from experiments.plots import line_of
 from experiments.study import Batch, Setting, Study, made_with, seeds_held, with_interval
 from rlzoo.board import findings
@@ -28,7 +30,10 @@ def _batches(setting: Setting) -> Iterator[Batch]:
 
 
 def _curve(name: str, runs: Table) -> findings.Line:
-    series = [history["k3_kl"] for history in runs.histories]
+    """As growth counts it: from each run's own opening, and on a log scale."""
+    series = [
+        Series(row.history.k3.steps, np.log2(row.history.k3.values / (row.scores.opening_k3 or 1))) for row in runs
+    ]
     curve = mean_curve(series, stretches(series, 16))
     assert curve
     return line_of(name, Series(curve.steps, curve.mean))
@@ -62,7 +67,14 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         "tables": [
             findings.Table(caption="GRPO", header=["Model", "Held", "Growth", "Opening k3", "Accuracy"], rows=rows)
         ],
-        "panels": [findings.Panel(title=TRACK, x_label="step", y_label="mean k3", lines=lines, log_y=True)],
+        "panels": [
+            findings.Panel(
+                title="GRPO under a lasting error",
+                x_label="step",
+                y_label="doublings of k3 since the opening",
+                lines=lines,
+            )
+        ],
     }
 
 

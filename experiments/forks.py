@@ -86,7 +86,7 @@ def _smaller_error(parent: Parent, step: int) -> list[str]:
 
 
 CHANGES = {
-    "roll-back": Change("roll back, with new data"),
+    "roll-back": Change("roll back and use new data"),
     "tis": Change("switch to TIS", "tis"),
     "centring": Change("centre the score", CENTRING),
     "slower": Change("quarter the learning rate", settings=_slower),

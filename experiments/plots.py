@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rlzoo.board.figures.plots import COLOURS, literal, log_scale, panels, save_png
+from rlzoo.board.figures.plots import COLOURS, literal, panels, save_png
 from rlzoo.board.findings import Finding, Line
 from rlzoo.files.writing import make_folder, write_text
 from rlzoo.runs.history import Series
@@ -22,11 +22,10 @@ def line_of(label: str, series: Series) -> Line:
 def finding_figure(finding: Finding) -> Figure:
     figure, axes = panels(len(finding.panels))
     for panel, drawn in zip(finding.panels, axes, strict=True):
-        for index, line in enumerate(panel.lines):
+        for place, line in enumerate(panel.lines):
+            index = place if line.style is None else line.style
             style: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
             drawn.plot(line.x, line.y, markersize=4 if len(line.x) < 20 else 2, label=literal(line.label), **style)
-        if panel.log_y:
-            log_scale(drawn)
         # After the lines, since even a range of None stops the axis from following them.
         drawn.set(title=literal(panel.title), xlabel=panel.x_label, ylabel=panel.y_label, ylim=panel.y_range)
     lines, labels = axes[0].get_legend_handles_labels()

@@ -6,7 +6,6 @@ from typing import Any
 from experiments.falls import gains
 from experiments.forks import CHANGES, LEADS, Fork, batches, how_forked, read_forks
 from experiments.study import Setting, Study
-from rlzoo.board.cells import listed
 from rlzoo.board.findings import Line, Panel, Table
 from rlzoo.board.scores import HELD_GAIN, KEPT_GAIN, running_means
 from rlzoo.runs.stored import StoredRun
@@ -35,11 +34,11 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     saved = {name: {lead: list(map(_is_saved, forks[name, lead])) for lead in leads} for name in RESCUES}
     latest = {name: min((lead for lead in leads if fmean(saved[name][lead]) > 0.5), default=None) for name in RESCUES}
     told = [
-        f"However early they came, these changes did not save most runs: {listed(named)}."
+        f"However early, it did not help to {', or to '.join(named)}."
         if lead is None
-        else f"These still saved most runs when they came {_when(lead * every)} the fall: {listed(named)}."
+        else f"As late as {_when(lead * every)} the fall, it saved most runs to {', or to '.join(named)}."
         for lead in (*reversed(leads), None)
-        if (named := [f"'{CHANGES[name].words}'" for name in RESCUES if latest[name] == lead])
+        if (named := [CHANGES[name].words for name in RESCUES if latest[name] == lead])
     ]
     if leads[-1] in latest.values():
         told.append("No later fork was tried, so these runs show no point of no return.")
@@ -51,7 +50,15 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         [CHANGES[name].words, *(f"{sum(each)} of {len(each)}" for each in saved[name].values())] for name in RESCUES
     ]
     header = ["What we change", *(f"{_when(lead * every)} the fall" for lead in leads)]
-    lines = [Line(label=CHANGES[name].words, x=[-lead * every for lead in leads], y=accuracy[name]) for name in RESCUES]
+    lines = [
+        Line(
+            label=CHANGES[name].words,
+            x=[-lead * every for lead in leads],
+            y=accuracy[name],
+            style=list(CHANGES).index(name),
+        )
+        for name in RESCUES
+    ]
     labels = {"x_label": "the fork's start, in steps after the fall", "y_label": "mean last accuracy"}
     return {
         "method": method,
@@ -61,7 +68,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     }
 
 
-_QUESTION = "Is there a point of no return, and which rescue works until when?"
+_QUESTION = "What saves a run that is falling, and until when?"
 STUDY = Study("rescue", "question", _QUESTION, _conclude, batches)
 
 if __name__ == "__main__":

@@ -5,16 +5,15 @@ from typing import Any
 
 from experiments.forks import CHANGES, LEADS, LENGTH, Fork, batches, how_forked, read_forks
 from experiments.study import Setting, Study
-from rlzoo.board.cells import listed
 from rlzoo.board.findings import Line, Panel, Table
 from rlzoo.board.intervals import Differences, difference
 from rlzoo.runs.stored import StoredRun
 
 CONTROL = "roll-back"
 ACCOUNTS = {
-    "centring": "the gradient drifts towards the sampler",
-    "new-error": "the drift accumulates",
-    "mask": "a few penalised tokens run away",
+    "centring": "each update pulls the model towards its sampler's error",
+    "new-error": "that pull adds up only because the error stays the same",
+    "mask": "a few penalised tokens take over the gradient",
     "larger-batch": "the gradient is noisy",
     "smaller-error": "the weights move to where the sampler is less accurate",
 }
@@ -44,14 +43,17 @@ def _curve(name: str, forks: list[Fork]) -> Line:
     every, tested = forks[0].parent.every, [fork.history["accuracy"].between(fork.step - 1).values for fork in forks]
     means = [fmean(each[index] if index < len(each) else 0 for each in tested) for index in range(LENGTH + 1)]
     steps = [(index - LEADS[0]) * every for index in range(LENGTH + 1)]
-    return Line(label=CHANGES[name].words, x=steps, y=[round(mean, 3) for mean in means])
+    return Line(
+        label=CHANGES[name].words, x=steps, y=[round(mean, 3) for mean in means], style=list(CHANGES).index(name)
+    )
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     parents, every_fork = read_forks(setting, runs)
     forks = {name: every_fork[name, LEADS[0]] for name in (CONTROL, *ACCOUNTS)}
     method = (
-        f"{how_forked(setting, parents)} Here the forks begin {LEADS[0] * setting.suite().evaluation.every} steps "
+        f"{how_forked(setting, parents)} An account is one possible cause. "
+        f"Here the forks begin {LEADS[0] * setting.suite().evaluation.every} steps "
         "before the fall. A fork's loss is the most held-out accuracy that it is ever short of its best so far. An "
         "account is supported if taking its cause away prevents some of the loss, with a 95% interval above 0, and "
         "not supported if it does not and most forks still fall. The k3 is that of a fork's first steps, as a multiple "
@@ -75,17 +77,17 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         ]
         for name, own in forks.items()
     ]
-    openings = {SUPPORTED: "The evidence supports", UNSUPPORTED: "It does not support", UNDECIDED: "It cannot decide"}
-    told = [
-        f"{opening} the account{'s' * (len(named) > 1)} {listed(named)}."
-        for verdict, opening in openings.items()
-        if (named := [f"that {ACCOUNTS[name]}" for name in ACCOUNTS if verdicts[name] == verdict])
-    ]
+    causes, others = (
+        [ACCOUNTS[name] for name in ACCOUNTS if verdicts[name] == each] for each in (SUPPORTED, UNSUPPORTED)
+    )
+    told = [f"A run whose sampler has a lasting error falls because {', and because '.join(causes)}."] * bool(causes)
+    told += [f"It is not because {', or because '.join(others)}."] * bool(others)
+    told += [f"With nothing changed but the data, {fell[CONTROL]} forks of such runs fall again."]
     lines = [_curve(name, own) for name, own in forks.items()]
     labels = {"x_label": "steps after the first run's fall", "y_label": "mean held-out accuracy"}
     return {
         "method": method,
-        "conclusion": " ".join([f"With nothing changed but the data, {fell[CONTROL]} forks fall again.", *told]),
+        "conclusion": " ".join(told),
         "tables": [Table(caption="Each account", header=_HEADER, rows=rows)],
         "panels": [Panel(title="Forks of runs that were about to fall", **labels, lines=lines, y_range=(0, 1))],
     }

@@ -10,19 +10,17 @@ from typing import Any
 from rlzoo.board.cells import listed
 from rlzoo.board.corroboration import agreement_on, found_at_scale
 from rlzoo.board.folder import published_folder
+from rlzoo.board.headlines import CLOSE, score_of
 from rlzoo.board.published import published
 from rlzoo.board.results import Results
 from rlzoo.board.setup import Setup, standard
 from rlzoo.board.standings import Standing, standings
 from rlzoo.board.table import Table
 from rlzoo.errors import unknown
-from rlzoo.runs.tracks import About
 
 RECIPES = "recipes.json"
 Recipes = Mapping[str, Any]
 """What `rlzoo.integrations.recipes` gives: `trainers` and `entries`. It is published, so that advice needs no torch."""
-CLOSE = 0.05
-"""An entry further than this from the best ties with it only because its seeds scatter."""
 HOW_TO_TELL = "It has worked if k3, the sampler's KL from the learner, grows more slowly than it did."
 MIXED = "mixed"
 """The track that has several stresses at once."""
@@ -40,10 +38,6 @@ def _stress(condition: str) -> str:
 
 def _held(runs: Table) -> str:
     return f"{runs.held} of {len(runs)} seeds"
-
-
-def _score(entry: Standing) -> float:
-    return entry.estimate().value or 0
 
 
 @dataclass(frozen=True)
@@ -115,7 +109,7 @@ class Recommendation:
 
     @property
     def alternatives(self) -> list[str]:
-        return [name for name in self._tied if _score(self._chosen) - _score(self._ranked[name]) <= CLOSE]
+        return [name for name in self._tied if score_of(self._chosen) - score_of(self._ranked[name]) <= CLOSE]
 
     @property
     def sentence(self) -> str:
@@ -146,7 +140,7 @@ class Recommendation:
             own, ranked = board[self.algorithm], sum(entry.place is not None for entry in board.values())
             told = f"On {condition} it is number {own.rank} of {ranked}, with a score of {own.estimate().text('.2f')}."
             if (plain := board.get("grpo")) and plain is not own:
-                told += f" GRPO scored {_score(plain):.2f}, and held in {_held(plain.runs)}."
+                told += f" GRPO scored {score_of(plain):.2f}, and held in {_held(plain.runs)}."
             yield told
 
     def _passed_over(self) -> Iterator[str]:
@@ -286,25 +280,3 @@ def pointer(setup: Setup) -> str:
     placed = [setup.opening.placed] if setup.opening else []
     rest = "`rlzoo advise` on this file gives the evidence and the settings to paste."
     return " ".join([*placed, recommend(setup).sentence, rest])
-
-
-def verdict_on(results: Results, track: str) -> str:
-    """Who leads on a track, and who holds it."""
-    entries, stress = results.on(track).values(), results.main_tracks.get(track, About()).description or track
-    if not (ranked := [entry for entry in entries if entry.place]):
-        return f"No entry is ranked under {stress} yet."
-    best, holders = ranked[0], [entry.algorithm for entry in ranked if entry.runs.holds]
-    assert best.place
-    tied = [each.algorithm for each in ranked if each.algorithm in best.place.tied_with]
-    close = [name for name in tied if _score(best) - _score(results.on(track)[name]) <= CLOSE]
-    undecided = best.place.worst - 1 - len(close)
-    lead = f", and {listed(close)} cannot be told from it" if close else ", clear of every other" * (not undecided)
-    place = f"scores best of {len(ranked)} entries{lead}" if ranked[1:] else "is the only entry ranked"
-    told = [f"Under {stress}, {best.algorithm} {place}."]
-    told += [f"The seeds are too few or too scattered to place {undecided} more."] * bool(undecided)
-    count = f"{len(holders)} entries hold" if holders[1:] else f"Only {holders[0]} holds" if holders else "None holds"
-    told.append(f"{count} in most seeds.")
-    # A winner that a control beats must not be shown without it.
-    if ahead := [entry.algorithm for entry in entries if entry.control and _score(entry) > _score(best)]:
-        told.append(f"The control{'s' * bool(ahead[1:])} {listed(ahead)} scored higher still.")
-    return " ".join(told)

@@ -121,8 +121,17 @@ def board_rows(entries: Collection[Standing]) -> Rows:
     return rows
 
 
+def coverage(results: Results) -> dict[str, str]:
+    """What each column of the overall board is over, for under its heading."""
+    several = f"mean of {len(results.conditions)} conditions" if results.conditions[1:] else ""
+    held = {f"Held {printable(track)}": printable(results.main_tracks[track].title) for track in results.conditions}
+    growth = ", ".join(filter(None, ["of the sampler's KL from the learner", several]))
+    return {column.heading: several for column in COLUMNS} | held | {"Growth": growth}
+
+
 def higher_is_better(heading: str) -> bool:
-    return heading.startswith("Held") or any(each.heading == heading and not each.lower_is_better for each in COLUMNS)
+    ours = any(each.heading == heading and not each.lower_is_better for each in COLUMNS)
+    return ours or heading.startswith(("Held", "AIME24", "Agreement"))
 
 
 def paper_rows(results: Results) -> Rows:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rlzoo.board.cells import listed
 from rlzoo.board.findings import published_figures
-from rlzoo.board.large_runs import read_sources, reported
+from rlzoo.board.large_runs import CONDITION, read_sources, reported
 
 
 def agreement_on(conditions: Sequence[str]) -> str:
@@ -14,11 +14,26 @@ def agreement_on(conditions: Sequence[str]) -> str:
         share, pairs, sources = (figures[f"{condition} {key}"] for key in ("share", "pairs", "sources"))
         origin = "one source" if sources == 1 else f"{sources:g} sources"
         missed = "" if figures[f"{condition} met"] else ", which misses our target"
-        return f"{share:.0%} on {condition} ({pairs:g} pairs from {origin}{missed})"
+        return f"{share:.0%} of pairs on {condition} ({pairs:g} pairs from {origin}{missed})"
 
     if not (tested := [each for each in conditions if f"{each} share" in figures]):
         return f"Our order on {listed(conditions)} has not been tested against large runs yet."
-    return f"Our order agrees with theirs by {listed(list(map(agreement, tested)))}."
+    return f"Our order matches theirs in {listed(list(map(agreement, tested)))}."
+
+
+def trust_in_words() -> str:
+    """Which conditions have been shown to foretell large runs, and which not."""
+    figures, told = published_figures("agreement"), []
+    for met, words in ((1, "has been shown to agree with large runs on"), (0, "missed its target of agreement on")):
+        if named := [
+            f"{each} ({figures[f'{each} share']:.0%})"
+            for each in CONDITION.values()
+            if figures.get(f"{each} met") == met
+        ]:
+            told.append(f"{'It' if told else 'Our board'} {words} {listed(named)}.")
+    if untested := [each for each in CONDITION.values() if f"{each} met" not in figures]:
+        told.append(f"It has not been tested on {listed(untested)}.")
+    return " ".join(told)
 
 
 def found_at_scale(entry: str, conditions: Sequence[str]) -> str:

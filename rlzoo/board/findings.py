@@ -22,6 +22,8 @@ class Line(BaseModel):
     label: str
     x: list[float]
     y: list[float]
+    style: int | None = None
+    """Which colour and marker it has, where other plots show the same thing. By default, its place in the panel."""
 
 
 class Panel(BaseModel):
@@ -29,7 +31,6 @@ class Panel(BaseModel):
     x_label: str
     y_label: str
     lines: list[Line]
-    log_y: bool = False
     y_range: tuple[float, float] | None = None
 
 

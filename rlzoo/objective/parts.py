@@ -40,6 +40,8 @@ class Part(Settings, ABC):
     """Fields are the settings. The docstring's first line is the summary, and the rest are notes."""
 
     paper: ClassVar[str] = ""
+    url: ClassVar[str] = ""
+    """Where to read `paper`, if that names no arXiv number."""
     formula: ClassVar[str] = ""
     length_scaled: ClassVar[tuple[str, ...]] = ()
     """Settings that bound a per-response mean, which a suite of short responses widens."""

@@ -139,13 +139,15 @@ def _slot(run: StoredRun) -> tuple[str, str, int]:
     return run.record.track, to_json(run.record.conditions()), run.record.settings.seed
 
 
+def results_file(record: Record) -> Path:
+    return Path(file_name(record.suite.name), f"{file_name(record.algorithm.name)}{SUFFIX}")
+
+
 def publish(runs: Iterable[StoredRun], folder: Path) -> list[Path]:
     """Add finished, `compact` runs to their algorithms' files. Each replaces any of the same conditions and seed."""
     by_file: dict[Path, list[StoredRun]] = defaultdict(list)
     for run in (run for run in runs if run.is_complete):
-        by_file[folder / file_name(run.record.suite.name) / f"{file_name(run.record.algorithm.name)}{SUFFIX}"].append(
-            run
-        )
+        by_file[folder / results_file(run.record)].append(run)
     make_folder(folder)
     for path, new in by_file.items():
         make_folder(path.parent)

@@ -44,7 +44,9 @@ def test_claims_about_other_signals():
     falling = {"rho_bin_0_0.01": lambda time: np.exp(-2.4 * time)}
     assert verdict("low-probability", falling).effect.value == pytest.approx(0.1, rel=0.02)
     early = {"mismatch": spike(0.5, 10, 0.3, 1), "k3_kl": spike(0.002, 100, 0.3, 1), "entropy": spike(1, 9, 0.7, 1)}
-    assert verdict("early-warning", *[early | {"grad_norm": steady(1)}] * 6).effect.value == pytest.approx(480, abs=20)
+    late, alone = early | {"entropy": spike(1, 9, 0.15, 1)}, early | {"entropy": steady(1)}
+    runs = (each | {"grad_norm": steady(1)} for each in (early, late, alone))
+    assert verdict("early-warning", *runs).effect.value == pytest.approx(1 / 3)
 
 
 def test_table_2():

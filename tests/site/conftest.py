@@ -49,7 +49,6 @@ def results():
 @pytest.fixture(scope="session")
 def site(results, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a site #1")
-    shutil.copy(published_folder() / "real-models.json", folder)
     shutil.copytree(published_folder() / "claims", folder / "claims")
     (folder / "studies").mkdir()
     words = {"question": "Does it last?", "method": "By hand.", "conclusion": "Tau is 0.1 <b>."}

@@ -1,6 +1,7 @@
 """What the pages say, and what writing them does to a folder."""
 
 import html
+import json
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from runs_by_hand import HOSTILE, entry, learning, made_up, named, steady, store
 
+import rlzoo
 from rlzoo.board.figures import plots
 from rlzoo.board.figures.curve_points import mean_curve, stretches
 from rlzoo.board.folder import published_folder
@@ -40,7 +42,7 @@ def broken_links(folder):
         assert set(re.findall(r'popovertarget="([^"]*)"', text)) <= set(ids)
         for address in set(re.findall(r'(?:href|src)="([^"]*)"', text)):
             name, _, anchor = address.partition("#")
-            if not address.startswith(("https://arxiv.org/abs/", "data:")):
+            if not address.startswith(("https://", "data:")):
                 target = (page.parent / unquote(name)).resolve() if name else page
                 if not target.is_file() or (anchor and "=" not in anchor and f'id="{anchor}"' not in texts[target]):
                     broken.append((page.name, address))
@@ -58,11 +60,11 @@ def test_every_link_and_term_leads_somewhere_inside_the_site(site):
 
 def test_the_front_page_has_the_board_and_says_what_has_not_run(site):
     text = words(site / "index.html")
-    assert re.search(
-        r"1 \[1-2\] tis differs 0\.\d\d \[.*?\] 3/3 3/3 3/3 0\.87 .* 4 grpo differs .*? 0/3 0/3 0/3 0\.00", text
-    )
+    assert re.search(r"1 \[1-2\] tis 0\.\d\d \[.*?\] 3/3 3/3 3/3 0\.87 .* 4 grpo .*? 0/3 0/3 0/3 0\.00", text)
     assert "1 of these 6 entries have not run every condition yet" in text
     assert re.search("Not run yet: .*reuse", text)
+    assert "dapo scores best, and ties with tis. dapo and tis held under every condition" in text
+    assert "Plain GRPO held in 0 of its 9 runs." in text
     assert "0.36 million weights" in text
     assert "It has no KL penalty" in words(site / "pages/algorithm-grpo.html")
     assert "](curves-routing.png)" in (site / "README.md").read_text()
@@ -135,19 +137,30 @@ def test_the_evidence_is_shown_as_it_fell(site):
     assert "Target missed. Tau is 0.1 <b>." in tests
     assert 'width="300" height="200"' in (site / "pages/tests.html").read_text()
     assert "python -m experiments.lasting_error" in tests
-    assert "No algorithm here has a score on it" in words(site / "pages/aime24.html")
 
 
-def test_a_submitted_gpu_run_appears_under_aime24(few, tmp_path):
-    write([*few, *entry("tis", (0.9, 0.8), ["native"], suite=load_suite("gpu"))], tmp_path)
-    text = words(tmp_path / "pages/aime24.html")
-    assert ("native" in text, "No algorithm here" in text, text.count("Results below")) == (True, False, 1)
+def test_large_runs_stand_beside_our_order_and_on_each_algorithms_page(site):
+    text = words(site / "pages/large-runs.html")
+    # Table 3 of arXiv 2602.10693. Under stale weights, two of GSPO's three runs without replay held.
+    assert "CISPO collapsed at step 280 25.5 VESPO" in text
+    assert re.search(r"gspo widened 8.3. 2/3 3/3 1 ", text.partition("Stale weights Our")[2])
+    assert "GSPO collapsed at step 1200 43.3" in words(site / "pages/algorithm-gspo.html")
+    assert len(json.loads((site / "pages/large-runs.json").read_text())["runs"]) == len(rlzoo.large_runs())
+    assert "https://fengyao.notion.site/off-policy-rl" in (site / "pages/algorithm-tis.html").read_text()
+
+
+def test_a_submitted_gpu_run_is_shown_as_self_reported(few, tmp_path):
+    write([*few, *entry("tis", (0.9, 0.8), ["fp8"], suite=load_suite("countdown"))], tmp_path)
+    assert ["self-reported" in words(tmp_path / f"pages/track-{each}.html") for each in ("fp8", "async")] == [
+        True,
+        False,
+    ]
 
 
 def test_one_seed_on_one_track_claims_nothing(few, tmp_path):
     write(few, tmp_path)
     text = words(tmp_path / "index.html")
-    assert ("One seed" in text, "Tests of the published benchmark" in text) == (True, True)
+    assert ("One seed" in text, "tests of the published benchmark" in text) == (True, True)
     assert not (tmp_path / "recipes.json").exists()
     assert broken_links(tmp_path) == []
 

@@ -64,6 +64,14 @@ def test_no_page_is_wider_than_a_phone(visit, site):
         assert visit(f"pages/{name}.html", 360).evaluate("document.documentElement.scrollWidth") <= 360, name
 
 
+@pytest.mark.parametrize(("width", "hints"), [(360, 1), (1280, 0)])
+def test_a_board_that_is_cut_says_so_and_keeps_its_header(visit, width, hints):
+    page = visit("index.html", width, 300)
+    page.locator(".board tbody tr").last.scroll_into_view_if_needed()
+    assert page.locator(".board thead th").first.bounding_box()["y"] >= 0
+    assert page.locator(".wider:visible").count() == hints
+
+
 def test_a_phone_splits_no_word_of_a_head_to_head(visit):
     lines = """cell => {
       const range = document.createRange();
@@ -93,6 +101,14 @@ def test_the_keyboard_sorts_explains_and_follows_a_link(visit):
     page.locator(".board").get_by_role("link", name="tis", exact=True).press("Enter")
     page.wait_for_url("**/algorithm-tis.html")
     assert page.locator("h1").inner_text().split()[0] == "tis"
+
+
+def test_numbers_sort_as_numbers_with_the_best_first(visit):
+    page = visit("pages/algorithm-gspo.html")
+    page.locator("th button", has_text="AIME24").click()
+    scores = [float(each) for each in page.locator(".prose td:nth-child(6)").all_inner_texts() if each]
+    assert scores == sorted(scores, reverse=True)
+    assert scores[0] > 10 > scores[-1]
 
 
 def test_the_filter_keeps_the_named_entries(visit):
@@ -194,12 +210,15 @@ def test_the_first_screen_draws_the_collapse(tab, site, width):
 
 
 def test_a_reader_picks_a_set_up_and_a_trainer_and_gets_the_commands_answer(tab, cli):
-    tab.goto((published_folder() / "index.html").as_uri())
-    tab.select_option("[name=setup]", "quantized")
-    tab.select_option("[name=trainer]", "skyrl")
-    tab.reload()
+    tab.goto((published_folder() / "pages/advise.html").as_uri())
+    for stress in ("quantized", "async"):
+        tab.check(f"[name={stress}]")
+    tab.select_option("[name=trainer]", "slime")
+    tab.get_by_role("link", name="See those runs.").click()
+    tab.get_by_role("link", name="What to use").click()
+    tab.wait_for_selector(".choices")
     (shown,) = tab.locator("[data-choice]:visible").all()
     paste, command = shown.locator(".command code").all_text_contents()
-    assert command == "rlzoo advise --sampler fp8 --trainer skyrl"
+    assert command == "rlzoo advise --sampler fp8 --lag 1 --trainer slime"
     result = cli.json(*command.split()[1:])
     assert (shown.locator(".answer").text_content(), paste) == (result["algorithm"], result["paste"])

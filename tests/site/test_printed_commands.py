@@ -1,13 +1,10 @@
-"""Every rlzoo command that the published site prints runs, at a small size and with stand-ins for the hub."""
+"""Every rlzoo command that the published site prints runs, at a small size."""
 
 import html
 import re
-import sys
-from types import SimpleNamespace
 
 import pytest
 from support import ROOT, commands, words_of
-from tiny_models import tiny_model
 
 from rlzoo.cli.main import main
 from rlzoo.runs import suite
@@ -35,19 +32,13 @@ PAGES = {page.stem: found for page in sorted((ROOT / "leaderboard").rglob("*.htm
 def small(tmp_path, monkeypatch):
     def read(source, seen, whole=suite._read):
         values = whole(source, seen)
-        return values if "gpu" in source else suite._merged(values, SMALL)
+        return values if source == "countdown" else suite._merged(values, SMALL)
 
     def in_this_process(jobs, **_):
         for job in jobs:
             train(job)
         return []
 
-    def download(_):
-        if not (tmp_path / "model").exists():
-            tiny_model("granitemoe", tmp_path / "model")
-        return tmp_path / "model"
-
-    problems = {"test": [{"problem": "What is 70 and 3?", "answer": "073"}]}
     monkeypatch.chdir(tmp_path)
     suite.shipped_suite("standard")  # it is read once and kept, so that must come before it is made small
     monkeypatch.setattr(suite, "_read", read)
@@ -56,23 +47,21 @@ def small(tmp_path, monkeypatch):
     monkeypatch.setattr("rlzoo.api.benchmark.draw", lambda *_: None)
     monkeypatch.setattr("rlzoo.runs.training.failed_rules", lambda _: ())
     monkeypatch.setattr("rlzoo.runs.drift.PROMPTS", 2)
-    monkeypatch.setattr("rlzoo.engine.models.load_model._download", download)
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=lambda *_, **__: problems))
     (tmp_path / "train.log").symlink_to(ROOT / "tests/logs/cases/slime_collapse.log")
 
 
 def cut_down(command):
-    """One seed, and on an entry's page one track. What needs a GPU is planned."""
+    """One seed, and on an entry's page one track."""
     command = re.sub(r"(--(?:seeds|tracks) \S+)(?: [^-\s]\S*)*", r"\1", command)
-    if "--suite gpu" in command:
-        return f"{command} --dry-run"
+    if "--dry-run" in command:
+        return command
     if command.startswith("rlzoo bench") and "--tracks" not in command and "--suite" not in command:
         command += " --tracks routing"
     return f"{command} --seeds 1" if re.match("rlzoo (bench|reproduce)(?!.*--seeds)", command) else command
 
 
 def test_the_site_prints_commands_on_each_kind_of_page():
-    assert PAGES.keys() >= {"index", "use", "aime24", "claims", "algorithm-tis"}
+    assert PAGES.keys() >= {"advise", "use", "large-runs", "claims", "algorithm-tis"}
 
 
 @pytest.mark.parametrize("page", PAGES)

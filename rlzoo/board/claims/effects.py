@@ -82,8 +82,7 @@ def _lead(runs: Sequence[Row]) -> float | None:
             for signals in (["mismatch"], ["entropy", "grad_norm"])
         )
         if ours is not None or theirs is not None:
-            end = float(run["reward"].steps[-1])
-            leads.append((theirs or end) - (ours or end))
+            leads.append(float(np.sign((theirs or np.inf) - (ours or np.inf))))
     return fmean(leads) if leads else None
 
 
@@ -137,9 +136,9 @@ CLAIMS = {
     ),
     "early-warning": Claim(
         "Discrepancy warns first",
-        "steps by which its alarm leads those of entropy and gradient norm, under GRPO and the distortions; "
-        "an alarm that never rings counts at the run's end",
-        (*CLIPPING, *DISTORTION[1:]),
+        "share of GRPO's runs in which its alarm rings before those of entropy and gradient norm, less the share in "
+        "which one of those rings first",
+        CLIPPING,
         _lead,
         figure=14,
     ),

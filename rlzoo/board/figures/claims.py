@@ -21,7 +21,7 @@ _CURVES = {
     9: ("other measures of the discrepancy", ("grpo", "tis"), ("pcc", "rho_max")),
     10: ("distortion up and down", ("gspo", "distortion", DELTA_ZERO), _DYNAMICS),
     12: ("unbiased noise", ("gspo", "noise"), _DYNAMICS),
-    14: ("which signal moves first under distortion", DISTORTION, ("mismatch", "entropy", "grad_norm")),
+    14: ("which signal moves first under GRPO", CLIPPING, ("mismatch", "entropy", "grad_norm")),
 }
 
 

@@ -27,7 +27,7 @@ _TITLES = {
 _GAPS = ("mismatch", "k3_kl")
 _POINTS, _SPIKY_POINTS, _RUN_POINTS = 40, 10, 60
 # Okabe and Ito's colours, which the colour-blind can tell apart, without their yellow.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999", "#8c510a")
 
 
 def literal(text: str) -> str:

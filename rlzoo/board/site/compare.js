@@ -47,6 +47,7 @@ function show(a, b) {
   }
   for (const index of new Set([a, b])) if (comparable[index].caveat) sentences.push(comparable[index].caveat);
   document.getElementById("verdict").textContent = sentences.join(" ");
+  document.getElementById("summaries").replaceChildren(...links().flatMap((link, side) => [element("dt", {}, link), element("dd", {}, comparable[[a, b][side]].summary)]));
   document.title = `${names.join(" against ")} · rlzoo`;
   const curves = document.querySelector(".curves");
   curves.dataset.entry = [a, b].map(index => comparable[index].id).join(" ");

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rlzoo.board.results import Results
 from rlzoo.board.table import Table
-from rlzoo.runs.suite import listed_suites, shipped_suite
+from rlzoo.runs.suite import shipped_suite
 from rlzoo.runs.tracks import About
 
 
@@ -49,17 +49,6 @@ class Content:
     @property
     def incomplete(self) -> int:
         return sum(bool(entry.missing) for entry in self.overall.values())
-
-    @property
-    def on_clusters(self) -> dict[str, Table]:
-        return {track: runs for track, runs in self.tracks.items() if runs[0].record.settings.engine.on_cluster}
-
-    @property
-    def cluster_suites(self) -> list[tuple[str, str, bool]]:
-        """Each one's name and description, and whether it has been run as it stands."""
-        run = {each.record.suite.name for each in self.table.runs if not each.record.suite.changes}
-        suites = (suite for name in listed_suites() if (suite := shipped_suite(name)) and suite.engine.on_cluster)
-        return [(suite.name, suite.description, suite.name in run) for suite in suites]
 
     @cached_property
     def seeds(self) -> str:

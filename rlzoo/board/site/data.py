@@ -74,7 +74,11 @@ def data_script(content: Content, entries: Mapping[str, Entry]) -> str:
     labels = list(dict.fromkeys([*content.overall, *content.table.by_algorithm]))
     on_tracks = (_scope(content.title(track), content.results.on(track), labels) for track in content.tracks)
     data = {
-        "entries": [{"name": printable(each), "id": slug(each), "caveat": _caveat(entries[each])} for each in labels],
+        "entries": [
+            {"name": printable(each), "id": slug(each), "caveat": _caveat(entries[each])}
+            | {"summary": printable(entries[each].summary.replace("`", ""))}
+            for each in labels
+        ],
         "parts": {key: COLUMN[key].heading for key in SCORES[1:]},
         "scopes": [_scope("Overall", content.overall, labels), *on_tracks],
         "tracks": [_curves(track, runs, labels) for track, runs in content.tracks.items()],

@@ -27,11 +27,12 @@ class PartText:
     help: dict[str, str] = field(default_factory=dict)
     length_scaled: dict[str, Any] = field(default_factory=dict)
     """The unscaled default of each setting that a suite widens."""
+    url: str = ""
 
     @property
     def paper_address(self) -> str | None:
         found = re.search(r"arXiv (\d{4}\.\d{4,5})", self.paper)
-        return found and f"https://arxiv.org/abs/{found[1]}"
+        return f"https://arxiv.org/abs/{found[1]}" if found else self.url if self.url.startswith("https://") else None
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def _installed_part(name: str) -> PartText:
         | {f"{each.__name__}, which it builds on": _class_source(each) for each in bases},
         setting_help(kind),
         {setting: kind.model_fields[setting].default for setting in kind.length_scaled},
+        kind.url,
     )
 
 

@@ -13,6 +13,9 @@ from rlzoo.board.folder import published_folder
 from rlzoo.board.large_runs import with_published
 from rlzoo.runs.record import parse_json
 
+_LESSONS = ("why-it-falls", "rescue")
+"""The findings that a reader comes for."""
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -29,9 +32,17 @@ class Evidence:
         source = folder if self.is_published else published_folder()
         self.sources, findings = with_published(folder), read_findings(source)
         self.tests = [each for each in findings if each.kind == "test"]
+        first = {name: place for place, name in enumerate(_LESSONS)}
         self.questions = [each for each in findings if each.kind != "test"]
+        self.questions.sort(key=lambda each: first.get(each.name, len(first)))
         verdicts = source / "claims" / REPORT
         self.claims = parse_json(verdicts.read_bytes(), verdicts) if verdicts.is_file() else None
+
+    @property
+    def lesson(self) -> str:
+        """The first sentence of each of those."""
+        openings = (each.conclusion.partition(". ")[0] for each in self.questions if each.name in _LESSONS)
+        return " ".join(f"{each.removesuffix('.')}." for each in openings) or "No experiment has been run yet."
 
     @property
     def tests_in_words(self) -> str:

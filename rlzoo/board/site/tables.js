@@ -23,8 +23,10 @@ function sortBy(heading, descending) {
   const key = row => row.cells[heading.cellIndex].dataset.order ?? row.cells[heading.cellIndex].textContent;
   body.append(...[...body.rows].sort((one, other) => {
     const [a, b] = [key(one), key(other)];
-    if (a === "" || b === "") return (a === "") - (b === "");
-    return (descending ? -1 : 1) * (isNaN(a - b) ? a.localeCompare(b) : a - b);
+    const lacking = value => ["", "not run", "n/a"].includes(value);
+    if (lacking(a) || lacking(b)) return lacking(a) - lacking(b);
+    const gap = parseFloat(a) - parseFloat(b);
+    return (descending ? -1 : 1) * (isNaN(gap) ? a.localeCompare(b) : gap);
   }));
 }
 
@@ -57,6 +59,12 @@ for (const table of document.querySelectorAll("table[data-filter]")) {
   apply();
 }
 
+for (const frame of document.querySelectorAll(".scroll, .plate")) {
+  const hint = element("p", { className: "quiet wider", hidden: true }, "Scroll sideways for more →");
+  frame.before(hint);
+  new ResizeObserver(() => hint.hidden = frame.scrollWidth <= frame.clientWidth + 1).observe(frame);
+}
+
 // Following the link would replace the part of the address in which a page keeps its choices.
 document.querySelector(".skip").onclick = event => {
   event.preventDefault();
@@ -73,16 +81,17 @@ for (const block of navigator.clipboard ? document.querySelectorAll(".command") 
 }
 
 for (const choices of document.querySelectorAll(".advise .choices")) {
-  const boxes = [...choices.querySelectorAll("select")];
+  const ticks = [...choices.querySelectorAll("input")], trainer = choices.elements.trainer;
   const show = () => {
-    const chosen = boxes.map(box => box.value).join(" ");
+    const chosen = [...ticks.filter(tick => tick.checked).map(tick => tick.name), trainer.value].join(" ");
     for (const answer of document.querySelectorAll("[data-choice]")) answer.hidden = answer.dataset.choice !== chosen;
+    return chosen;
   };
-  for (const box of boxes) {
-    const asked = remembered.get(box.name)?.toLowerCase();
-    if ([...box.options].some(option => option.value === asked)) box.value = asked;
-    box.onchange = () => { remember(box.name, box.value); show(); };
-  }
+  // The address serves a shared link, and the tab's storage a visit to another page.
+  const asked = (remembered.get("setup") ?? sessionStorage.getItem("setup") ?? "").split(" ");
+  for (const tick of ticks) tick.checked = asked.includes(tick.name);
+  trainer.value = ([...trainer.options].find(option => asked.includes(option.value)) ?? trainer).value;
+  choices.onchange = () => { remember("setup", show()); sessionStorage.setItem("setup", show()); };
   choices.hidden = false;
   show();
 }
