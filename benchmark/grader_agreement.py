@@ -1,6 +1,16 @@
 """How often the grader agrees with Math-Verify's own tests, and accepts MATH-500's solutions.
 
 python benchmark/grader_agreement.py MATH_VERIFY_CHECKOUT MATH_500_JSONL
+
+At commit 5d148cf its tables hold 268 cases. In 161 the response marks no answer, so we put its formula in a box.
+We differ on 19:
+
+- 8 pick a number out of unmarked prose, which would reward a response that is cut off by luck.
+- 3 take `1,22` for 1.22, though it is also the list of 1 and 22.
+- 3 use its options, such as rounding to two places. We have one strict setting.
+- 2 expect a formula with a line break to go unfound, and the box that we add marks it.
+- 1 each denies that an inequality equals its interval, accepts a gold answer whose box never closes, and equates
+  1 + 1/e with 1 - 1/e.
 """
 
 import ast

@@ -11,6 +11,7 @@ from pathlib import Path
 from experiments import agreement, drift, early_warning, sharpness
 from experiments.plots import write_finding
 from experiments.study import ROOT, Setting
+from rlzoo.board.corroboration import trust_in_words
 from rlzoo.board.findings import FOLDER
 from rlzoo.board.zoo import zoo_page
 from rlzoo.cli.main import main
@@ -21,7 +22,9 @@ from rlzoo.runs.suite import CORE_ALGORITHMS
 
 BOARD, LEADERS = ROOT / "leaderboard", 3
 _QUOTED = re.compile(r"(?s)(```console\n\$ rlzoo (advise [^\n]*)\n).*?```")
-_TABLE = re.compile(r"(?s)(<!-- board -->\n).*?(<!-- /board -->)")
+_BLOCK = re.compile(r"(?s)(<!-- (\w+) -->\n).*?(<!-- /\2 -->)")
+_COLUMNS = 7
+"""The README's table ends with the conditions."""
 
 
 def _readme_table() -> str:
@@ -30,7 +33,7 @@ def _readme_table() -> str:
     shown = (
         row for index, row in enumerate(rows) if index < LEADERS or row.split("|")[2].split()[0] in CORE_ALGORITHMS
     )
-    return "".join(f"{row}\n" for row in (header, rule, *shown))
+    return "".join(f"{'|'.join(row.split('|')[: _COLUMNS + 1])}|\n" for row in (header, rule, *shown))
 
 
 def _answer(quoted: re.Match[str]) -> str:
@@ -43,9 +46,10 @@ def _answer(quoted: re.Match[str]) -> str:
 def generated_docs() -> Iterator[tuple[Path, str]]:
     yield ROOT / "docs/algorithms.md", zoo_page()
     yield ROOT / "docs/settings.md", settings_page()
+    blocks = {"board": _readme_table(), "trust": f"{textwrap.fill(trust_in_words(), 120)}\n"}
     for path in (ROOT / "README.md", ROOT / "docs/diagnose.md"):
         text = _QUOTED.sub(_answer, path.read_text("utf-8"))
-        yield path, _TABLE.sub(lambda found: found[1] + _readme_table() + found[2], text)
+        yield path, _BLOCK.sub(lambda found: found[1] + blocks[found[2]] + found[3], text)
 
 
 def refresh() -> None:

@@ -27,7 +27,7 @@ def _prepare_model() -> None:
         transformers.set_seed(0)
         (tokenizer := transformers.AutoTokenizer.from_pretrained(real)).save_pretrained(WORK.model)
         words = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "tie_word_embeddings": True}
-        config = transformers.AutoConfig.for_model(**work.MOE | words)
+        config = transformers.AutoConfig.for_model("granitemoe", **work.MOE, **words)
         transformers.AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(WORK.model)
 
 

@@ -44,7 +44,7 @@ class Work:
 
 
 _REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MOE = {"model_type": "granitemoe", "num_hidden_layers": 4, "hidden_size": 1024, "intermediate_size": 512}
+MOE = {"num_hidden_layers": 4, "hidden_size": 1024, "intermediate_size": 512}
 MOE |= {"num_attention_heads": 16, "num_key_value_heads": 8, "num_local_experts": 32, "num_experts_per_tok": 8}
 """Four of the 24 layers of Granite 3.1 1B-A400M, whose training would not fit a laptop. Its weights are random."""
 WORKS = {

@@ -60,6 +60,12 @@ for (const table of document.querySelectorAll("table[data-filter]")) {
   apply();
 }
 
+for (const frame of document.querySelectorAll(".scroll, .plate")) {
+  const hint = element("p", { className: "quiet wider", hidden: true }, "Scroll sideways for more →");
+  frame.before(hint);
+  new ResizeObserver(() => hint.hidden = frame.scrollWidth <= frame.clientWidth + 1).observe(frame);
+}
+
 // Following the link would replace the part of the address in which a page keeps its choices.
 document.querySelector(".skip").onclick = event => {
   event.preventDefault();

@@ -113,6 +113,8 @@ class SuiteChoices(TaskChoices):
         if self.task and (self.data or self.test):
             raise UserError("An environment poses its own problems. Leave out either --task, or --data and --test.")
         flags |= {f"task.{name}": value for name, value in self.task_changes().items()}
+        if any(flags.get(f"task.{name}") for name in ("data", "environment", "instruction")):
+            flags["task.test_instruction"] = "none"  # a suite's own goes with the suite's training problems
         return [*(f"{key}={value}" for key, value in flags.items() if value is not None), *self.set]
 
     def load_suite(self, resuming: Path | None = None) -> "Suite":

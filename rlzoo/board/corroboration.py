@@ -23,7 +23,7 @@ def agreement_on(conditions: Sequence[str]) -> str:
 
 def trust_in_words() -> str:
     """Which conditions have been shown to foretell large runs, and which not."""
-    figures, told = published_figures("agreement"), []
+    figures, told = published_figures("agreement"), list[str]()
     for met, words in ((1, "has been shown to agree with large runs on"), (0, "missed its target of agreement on")):
         if named := [
             f"{each} ({figures[f'{each} share']:.0%})"

@@ -23,7 +23,7 @@ class Options(CommonOptions):
 
 def run(options: Options) -> Outcome:
     if options.dump is None:
-        raise UserError("Name a dump, as in: rlzoo inspect batch.safetensors. docs/inspect.md shows how to write one.")
+        raise UserError("Name a dump, as in: rlzoo inspect batch.safetensors. docs/logs.md shows how to write one.")
     from rlzoo.diagnosis.inspection import inspect_dump
 
     result = inspect_dump(options.dump, options.corrections)

@@ -1,4 +1,7 @@
-"""A run's GPU-hours on A100s, from sizes alone. docs/cluster.md gives the method."""
+"""A run's GPU-hours on A100s, from sizes alone.
+
+It counts the learner's operations, and the bytes of weights and cache that decoding reads.
+"""
 
 import math
 

@@ -1,4 +1,10 @@
-"""An estimate of each GPU's memory, each node's and the disk's, from sizes alone. docs/cluster.md gives the method."""
+"""An estimate of each GPU's memory, each node's and the disk's, from sizes alone.
+
+A GPU holds weights, fp32 gradients, the rank's share of the optimiser, the bucket and 1.5 GB for each process. To that
+it adds the larger of vLLM's share, less what is offloaded, and one micro-batch's activations, taking the busiest
+experts to get twice their share. A node holds 3 GB for each process, the start weights and a passing copy of the
+current ones, and whatever is offloaded, asleep or kept for a lag. The disk holds two checkpoints and the model.
+"""
 
 import math
 from dataclasses import dataclass

@@ -59,7 +59,7 @@ class Episode:
 class Alarm:
     step: float
     cause: str
-    record: str = "many runs recover; docs/diagnose.md says how often a collapse follows"
+    record: str = "many runs recover; see docs/logs.md"
 
     def __str__(self) -> str:
         return f"{self.cause} ({self.record})"

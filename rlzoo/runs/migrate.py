@@ -81,8 +81,9 @@ def results_run(stored: Stored, version: int) -> Stored:
 
 
 def suite_parent(values: Mapping[str, Any], parent: str) -> str:
-    """The suite that a file extends. In format 1, `quick` was a slice of `laptop`."""
-    return "quick-1" if values.get("format") == 1 and parent.lower() == "quick" else parent
+    """The suite that a file extends. Three have changed since format 1, and retired/ has them as they were."""
+    has_changed = parent.lower() in ("quick", "paper", "standard-gpu")
+    return f"{parent.lower()}-1" if values.get("format") == 1 and has_changed else parent
 
 
 def suite(values: Stored) -> Stored:

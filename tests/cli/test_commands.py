@@ -30,7 +30,7 @@ def test_list(cli):
     listed = cli.json("list")
     assert next(each for each in listed["algorithms"] if each["name"] == "tis")["settings"]["is_high"] == 2
     assert [each["name"] for each in listed["suites"]] == [
-        "gpu",
+        "countdown",
         "paper",
         "pretrained",
         "quick",

@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 SMALLER = ["rollout.prompts=2", "evaluation.problems=4", "evaluation.probes=0", "seeds=1", "algorithms=grpo"]
 # What needs a large model, a cluster, a data set from the hub, hours, the checkout itself or a reader's own files.
 ONLY_PARSED = re.compile(
-    r"granite|Qwen|\$\w|gsm8k|aime|dapo-math|--ray-address|--suite (gpu|paper|standard-gpu)(?!.*--dry-run)|--follow"
+    r"Qwen|\$\w|gsm8k|--ray-address|--suite (countdown|paper|standard-gpu)(?!.*--dry-run)|--follow"
     r"|--publish|--verify|--beside|rlzoo (reproduce|preflight)|rlzoo submit|gmpo-tis"
     r"|train\.log|logs/|broken\.py|safetensors|\.pt\b"
 )

@@ -80,11 +80,10 @@ def test_the_relative_clip_cuts_the_same_spikes_at_any_scale(scale):
     assert moves == pytest.approx([scale * move for move in (2, 2, 6, 0, 3 * 2.04, 1)])
 
 
-@pytest.mark.parametrize("name", ["standard", "standard-gpu"])
-def test_the_four_conditions_make_updates_of_the_sizes_that_the_rules_state(name):
-    runs = [load_suite(name).run_settings(track, 0) for track in load_suite(name).conditions]
+def test_the_four_conditions_make_updates_of_the_sizes_that_the_rules_state():
+    runs = [load_suite("standard").run_settings(track, 0) for track in load_suite("standard").conditions]
     sizes = [(run.total_updates, run.rollout.prompts / run.optimiser.updates) for run in runs]
-    assert sizes == [(4800, 4) if name == "standard" else (2400, 8), *[(2400, 8)] * 3]
+    assert sizes == [(4800, 4), *[(2400, 8)] * 3]
     assert [run.sampler.staleness * run.optimiser.updates for run in runs] == [0, 0, 14, 0]
 
 

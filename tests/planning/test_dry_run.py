@@ -114,7 +114,7 @@ def test_transformer_engines_parameter_names():
 
 def test_the_standard_conditions_are_planned_for_real_engines(cli):
     planned = cli("bench", "grpo", "--suite", "standard-gpu", "--dry-run").out
-    assert "Suite standard-gpu: 20 runs" in planned
+    assert "Suite standard-gpu: 1 runs" in planned
     words = ("bench", "--suite", "standard-gpu", "--dry-run", "--set", "tracks.engine.rounded=int5")
     assert "cannot add their rounding error" in cli.refusal(*words)
 

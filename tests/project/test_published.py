@@ -50,16 +50,19 @@ def test_links_lead_somewhere():
 
 def test_the_example_for_other_trainers():
     names = {}
-    exec(block("writing-algorithms.md", "python"), names)
+    exec(block("interface.md", "python"), names)
     # On policy, GSPO's gradient is -A / (B n), which TIS weights by rho.
     advantages = torch.tensor([1.0, -1, -1, 1]) * 0.5 / math.sqrt(1 / 3)
     torch.testing.assert_close(names["logp"].grad, (-advantages * math.exp(0.1) / 24)[:, None].expand(4, 6))
 
 
 def test_the_example_suite(tmp_path):
-    (tmp_path / "mine.toml").write_text(block("files.md", "toml"))
+    (tmp_path / "mine.toml").write_text(block("ranking.md", "toml"))
     suite = load_suite(str(tmp_path / "mine.toml"))
-    assert (suite.steps, list(suite.tracks), suite.rollout.prompts) == (50, ["every-4", "every-16"], 16)
+    assert suite.conditions == ["fp8-lag"]
+    assert suite.tracks["fp8-lag"].sampler == load_suite("standard").tracks["quantized"].sampler.model_copy(
+        update={"lag": 2}
+    )
 
 
 def test_the_leaderboard_matches_its_results_and_the_algorithms(cli):

@@ -40,7 +40,7 @@ def _repository() -> str | None:
 def _answers(results: Results, recipes: Recipes) -> Iterator[tuple[str, str, Recommendation]]:
     """For each choice of stresses at their mildest, in each trainer: the choice, the command, the advice."""
     stresses = {name: standard().tracks[name].matches for name in standard().conditions[1:]}
-    for *ticks, trainer in product(*[(False, True)] * len(stresses), recipes["trainers"]):
+    for ticks, trainer in product(product((False, True), repeat=len(stresses)), recipes["trainers"]):
         flags: dict[str, Any] = {"sampler": "bf16"}
         for name in compress(stresses, ticks):
             matches = stresses[name].model_dump(exclude_defaults=True)

@@ -21,7 +21,8 @@ class RoomyLayer(DynamicLayer):
         end = held + key_states.shape[2]
         if not self._rooms or end > self._rooms[0].shape[2]:
             self._rooms = tuple(each.new_empty(*each.shape[:2], end + SPARE_TOKENS, each.shape[3]) for each in new)
-            for room, old in zip(self._rooms, (self.keys, self.values) if held else (), strict=False):
+            earlier: Any = (self.keys, self.values) if held else ()
+            for room, old in zip(self._rooms, earlier, strict=False):
                 room[:, :, :held] = old
         for room, each in zip(self._rooms, new, strict=True):
             room[:, :, held:end] = each

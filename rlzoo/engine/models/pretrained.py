@@ -51,7 +51,7 @@ class Pretrained:
             self.kind = "transformers (MoE, routers not read)"
             logging.getLogger("rlzoo").warning(
                 "%s is a mixture of experts whose routers rlzoo cannot read. It will train, but without routing "
-                "replay, and router flips will not be measured. docs/model-families.md lists the families it reads.",
+                "replay, and router flips will not be measured. docs/gpu.md lists the families it reads.",
                 config.model_type,
             )
         self.experts = len(self._routers[0].weight) if self._routers else 0
