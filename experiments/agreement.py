@@ -74,7 +74,8 @@ def _on_board(setting: Setting, regime: Regime, spec: str) -> Table:
 def _batches(setting: Setting) -> Iterator[Batch]:
     for regime, condition in CONDITION.items():
         specs = {spec for pair in decisive_pairs(setting) if pair.regime == regime for spec in (pair.lasted, pair.fell)}
-        yield setting.batch(sorted(spec for spec in specs if not _on_board(setting, regime, spec)), [condition], SEEDS)
+        if lacking := sorted(spec for spec in specs if not _on_board(setting, regime, spec)):
+            yield setting.batch(lacking, [condition], SEEDS)
 
 
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:

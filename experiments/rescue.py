@@ -34,9 +34,9 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     saved = {name: {lead: list(map(_is_saved, forks[name, lead])) for lead in leads} for name in RESCUES}
     latest = {name: min((lead for lead in leads if fmean(saved[name][lead]) > 0.5), default=None) for name in RESCUES}
     told = [
-        f"However early, it did not help to {', or to '.join(named)}."
+        f"However early, it does not help to {', or to '.join(named)}."
         if lead is None
-        else f"As late as {_when(lead * every)} the fall, it saved most runs to {', or to '.join(named)}."
+        else f"As late as {_when(lead * every)} the fall, you can save most runs if you {', or '.join(named)}."
         for lead in (*reversed(leads), None)
         if (named := [CHANGES[name].words for name in RESCUES if latest[name] == lead])
     ]

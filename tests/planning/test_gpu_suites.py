@@ -32,7 +32,8 @@ def test_a_released_file_that_extends_a_changed_suite_keeps_its_model(tmp_path):
     assert (suite.model.source, suite.steps, len(suite.conditions)) == ("Qwen/Qwen3-1.7B", 1200, 4)
 
 
-def test_the_papers_test_problems_ask_for_the_form_that_it_trains_on(tmp_path):
+def test_the_papers_test_problems_ask_for_the_form_that_it_trains_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     tiny_model("qwen3", tmp_path / "model")
     asked = {
         "train": "The last line of your response should be of the form Answer: $Answer. Add 1 and 2.",

@@ -44,7 +44,7 @@ def told(result, part):
         ({}, "score-centering", ["routing"]),
         ({"sampler": "bf16", "lag": 0, "updates": 4, "trainer": "trl"}, "score-centering", ["routing"]),
         ({"trainer": "verl"}, "tis", ["routing"]),
-        ({"trainer": "slime", "sampler": "int8"}, "icepop", ["quantized"]),
+        ({"trainer": "slime", "sampler": "int8"}, "score-centering", ["quantized"]),
         ({"sampler": "fp8"}, "score-centering", ["quantized"]),
         ({"updates": 8}, "icepop", ["reuse"]),
         ({"sampler": "fp8", "updates": 8, "trainer": "verl"}, "icepop", ["quantized", "reuse"]),

@@ -8,7 +8,7 @@ import pytest
 from runs_by_hand import STANDARD, doubling, entry, learning, made_up, named, spike, steady
 from scipy import stats
 
-from rlzoo.board.advice import verdict_on
+from rlzoo.board.headlines import verdict_on
 from rlzoo.board.intervals import Differences, difference, over_problems, over_seeds
 from rlzoo.board.results import Results
 from rlzoo.board.table import tabulate

@@ -67,7 +67,7 @@ def test_no_page_is_wider_than_a_phone(visit, site):
 @pytest.mark.parametrize(("width", "hints"), [(360, 1), (1280, 0)])
 def test_a_board_that_is_cut_says_so_and_keeps_its_header(visit, width, hints):
     page = visit("index.html", width, 300)
-    page.locator(".board tbody tr").last.scroll_into_view_if_needed()
+    page.locator(".board tbody tr").last.evaluate("row => row.scrollIntoView({block: 'end'})")
     assert page.locator(".board thead th").first.bounding_box()["y"] >= 0
     assert page.locator(".wider:visible").count() == hints
 

@@ -82,7 +82,7 @@ def test_an_account_is_supported_when_taking_its_cause_away_prevents_the_loss(se
         ["3 of 3", "0.81", "-0.11", "4.0", "not supported"],
         ["3 of 3", "0.70", "+0.00", "4.0", "not supported"],
     ]
-    assert "supports the account that the gradient drifts towards the sampler. It does not" in found.conclusion
+    assert "because each update pulls the model towards its sampler's error. It is not because" in found.conclusion
     control = found.panels[0].lines[0]
     assert dict(zip(control.x, control.y, strict=True)) == {x: 0.9 if x < 0 else 0.2 for x in range(-120, 161, 40)}
 
@@ -95,9 +95,9 @@ def test_a_rescue_works_until_the_last_step_at_which_it_saves_most_forks(setting
     found = rescue.STUDY.finding(setting, with_forks(setting, ends))
     assert found.tables[0].rows[1] == ["switch to TIS", "3 of 3", "3 of 3", "1 of 3"]
     late, early, never, untried = found.conclusion.split(". ")
-    assert late.endswith("40 steps after the fall: 'make the sampler exact'")
-    assert early.endswith("40 steps before the fall: 'switch to TIS'")
-    assert "'roll back, with new data', 'centre the score' and 'quarter the learning rate'" in never
+    assert late.endswith("40 steps after the fall, you can save most runs if you make the sampler exact")
+    assert early.endswith("40 steps before the fall, you can save most runs if you switch to TIS")
+    assert never.endswith("roll back and use new data, or to centre the score, or to quarter the learning rate")
     assert untried.endswith("no point of no return.")
     early_only = with_forks(setting, lambda name, lead, seed: 0.78 if lead > 0 else 0.77)
     assert "no point" not in rescue.STUDY.finding(setting, early_only).conclusion
