@@ -73,7 +73,7 @@ class Algorithm:
 
     @property
     def needs_top_logprobs(self) -> int:
-        return self.objective.needs_top_logprobs()
+        return max(part.needs_top_logprobs() for part in self.parts.values())
 
     @property
     def needs_entropy(self) -> bool:

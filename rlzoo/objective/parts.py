@@ -72,6 +72,10 @@ class Part(Settings, ABC):
         """Draw or rank over the whole mini-batch, without gradient. The results arrive in `batch.extras`."""
         return {}
 
+    def needs_top_logprobs(self) -> int:
+        """How many of the sampler's likeliest tokens the batch must carry."""
+        return 0
+
     def widened(self, name: str, factor: float) -> float:
         """The value of a `length_scaled` setting where the mean that it bounds spreads `factor` times wider."""
         return float(getattr(self, name) * factor)
@@ -158,10 +162,6 @@ class Objective(Part):
 
     def needs_ref_logp(self) -> bool:
         return self.kl_beta > 0
-
-    def needs_top_logprobs(self) -> int:
-        """How many of the sampler's likeliest tokens the batch must carry."""
-        return 0
 
     def log_ratio(self, batch: Batch) -> Tensor:
         """How far the policy has moved within the step, as log r."""

@@ -70,7 +70,7 @@ def test_the_leaderboard_matches_its_results_and_the_algorithms(cli):
 
 
 def test_every_algorithm_is_entered():
-    assert set(installed()) <= set(load_suite("standard").algorithms)
+    assert set(installed()) - set(load_suite("standard").algorithms) == {"trust"}  # which only lends others' masks
 
 
 @pytest.mark.parametrize("track", ["routing", "async"])
