@@ -13,7 +13,7 @@ from rlzoo.board.folder import published_folder
 from rlzoo.board.large_runs import with_published
 from rlzoo.runs.record import parse_json
 
-_LESSONS = ("why-it-falls", "rescue")
+_LESSONS = ("growth", "why-it-falls", "rescue")
 """The findings that a reader comes for."""
 
 
