@@ -91,7 +91,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         pair: difference(*({row.seed: row.scores.score or 0 for row in side} for side in sides(pair))) for pair in pairs
     }
     weight, single = dict(zip(pairs, weights(pairs), strict=True)), best_single_order(every)
-    figures, summary, told = dict[str, float](), [], []
+    figures, summary, told, baselines = dict[str, float](), [], [], []
     for regime, condition in CONDITION.items():
         due, ran = ([pair for pair in each if pair.regime == regime] for each in (every, pairs))
         if not ran:
@@ -105,6 +105,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         told.append(f"{condition} {'meets' if met else 'misses'} its target of {TARGETS[regime]:.0%}, with {share:.0%}")
         counts = (len(right), *(sum(gaps[p].is_clear and gaps[p].value * sign > 0 for p in ran) for sign in (1, -1)))
         baseline = sum(weight[pair] * single[pair] for pair in ran)
+        baselines.append(baseline)
         shares = (f"{each:.0%}" for each in (share, TARGETS[regime], baseline))
         summary.append([regime, condition, *shares, str(sources), f"{len(ran)} of {len(due)}", *map(str, counts)])
 
@@ -125,7 +126,8 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         "however many pairs it has. The best single order is one ranking of the methods for all regimes, fitted to "
         "these very pairs. It shows how many of them one could get right without running anything. No condition was "
         "chosen or changed by these pairs.",
-        "conclusion": f"In agreement with large runs, {'; '.join(told)}.",
+        "conclusion": f"In agreement with large runs, {'; '.join(told)}. One fixed order of the methods, fitted to "
+        f"these same pairs, gets {min(baselines, default=0):.0%} or more in every regime.",
         "met": fmean(figures.get(f"{condition} met", 0) for condition in CONDITION.values()) == 1,
         "figures": figures,
         "tables": [
