@@ -42,7 +42,7 @@ def regime_shown(found: Diagnosis) -> Regime:
 
 def add_run(run: LargeRun, regime: Regime, model: str, title: str, url: str, board: Path) -> Path:
     """Runs of one title, regime and model form one set-up, and are compared with each other."""
-    path = board / FOLDER / f"{file_name(title)}.json"
+    path = board / FOLDER / f"{file_name(title.lower().replace(' ', '-'))}.json"
     fresh = Source(title=title, url=url, read="rlzoo read each outcome from the run's log.", setups=[])
     source = Source.of_file(path) if path.exists() else fresh
     if any(each.read != fresh.read for each in (source, *(each for each in read_sources() if each.title == title))):

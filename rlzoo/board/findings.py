@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from rlzoo.board.folder import published_folder
-from rlzoo.errors import UserError, first_line
+from rlzoo.errors import UserError, first_problem
 
 FOLDER = "studies"
 """Where findings lie, beside a board."""
@@ -68,5 +68,5 @@ def read_findings(leaderboard: Path) -> list[Finding]:
         try:
             found.append(Finding.model_validate_json(path.read_bytes()))
         except ValidationError as error:
-            raise UserError(f"{path} is damaged, or from a later rlzoo: {first_line(error)}") from None
+            raise UserError(f"{path} is damaged, or from a later rlzoo: {first_problem(error)}.") from None
     return found

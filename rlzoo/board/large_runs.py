@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rlzoo.board.folder import published_folder
-from rlzoo.errors import UserError, first_line
+from rlzoo.errors import UserError, first_problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,7 +100,7 @@ class Source(_Stored):
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
-            raise UserError(f"{path} is damaged, or from a later rlzoo: {first_line(error)}") from None
+            raise UserError(f"{path} is damaged, or from a later rlzoo: {first_problem(error)}.") from None
 
     def decisive_pairs(self, regime: Regime) -> list[tuple[str, str]]:
         """The spec that lasted and the one that fell, once however many set-ups show it."""

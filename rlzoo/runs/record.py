@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from rlzoo.engine.settings import RunSettings
-from rlzoo.errors import UserError
+from rlzoo.errors import UserError, first_problem
 from rlzoo.files.tolerance import same_behaviour
 from rlzoo.machine import PORTABLE
 from rlzoo.runs import migrate
@@ -192,8 +192,7 @@ def parse_record(stored: Any, place: Path | str) -> Record:
     try:
         return Record.model_validate(migrate.record(stored))
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"{place} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+        raise UserError(f"{place} is damaged: {first_problem(error)}.") from None
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{place} is damaged: it lacks a part of its format ({error}).") from None
 

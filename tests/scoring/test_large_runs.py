@@ -81,5 +81,5 @@ def test_mistakes_are_named_and_nothing_is_lost(cli):
     cli(*good)
     (stored,) = Path("leaderboard/large-runs").iterdir()
     stored.write_text(later := json.dumps(json.loads(stored.read_text()) | {"format": 2}))
-    assert "later rlzoo" in cli.refusal(*good)
+    assert "later rlzoo: format: Input should be 1" in cli.refusal(*good)
     assert stored.read_text() == later
