@@ -28,9 +28,13 @@ def use_portable_arithmetic() -> None:
         _made_portable.add(os.getpid())
 
 
+def is_portable() -> bool:
+    return os.getpid() in _made_portable
+
+
 def arithmetic(capability: str) -> str:
     """What this process really uses, given the instructions that PyTorch chose."""
-    return PORTABLE if os.getpid() in _made_portable and capability == "AVX2" else capability
+    return PORTABLE if is_portable() and capability == "AVX2" else capability
 
 
 def cpu_name() -> str:

@@ -50,7 +50,7 @@ MOE |= {"num_attention_heads": 16, "num_key_value_heads": 8, "num_local_experts"
 WORKS = {
     "start": Work(str(START), prompts=16, group=8, tokens=18, updates=4, warm_up=3, cycles=12, rounds=3),
     "short": Work(_REAL, prompts=2, group=8, tokens=24, updates=2, warm_up=1, cycles=2, rounds=1),
-    "long": Work(_REAL, prompts=1, group=8, tokens=512, updates=2, warm_up=0, cycles=2, rounds=1),
+    "long": Work(_REAL, prompts=1, group=8, tokens=512, updates=2, warm_up=1, cycles=2, rounds=1),
     "moe": Work(str(Path(gettempdir(), "rlzoo-speed-moe")), 2, 8, tokens=24, updates=2, warm_up=1, cycles=2, rounds=1),
 }
 

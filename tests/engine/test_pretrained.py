@@ -27,12 +27,13 @@ def pair(folder, track=None):
     return EmbeddedSampler(loaded, track or Track()), EmbeddedLearner(loaded, OptimiserSettings(), RolloutSettings())
 
 
+@pytest.mark.parametrize("tokens", [6, 32])  # the longer one decodes with reordered weights
 @pytest.mark.parametrize("kind", FAMILIES)
-def test_sampler_and_learner_equal_the_plain_model(kind, tmp_path):
+def test_sampler_and_learner_equal_the_plain_model(kind, tokens, tmp_path):
     """The prompts differ in length, and GPT-2's absolute positions would show a shift from their padding."""
     model = tiny_model(kind, tmp_path)
     sampler, learner = pair(tmp_path)
-    rollout = sampler.generate(SHORT)
+    rollout = sampler.generate(request(max_tokens=tokens))
     everything = model(rollout.ids).logits.log_softmax(-1)
     wanted = everything[torch.arange(len(rollout))[:, None], rollout.predictors, rollout.tokens]
     for got in (rollout.logp, learner.logprobs(rollout).logp):

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from rlzoo.engine.models.decoding import decode
+from rlzoo.engine.models.linear import for_decoding, linear
 from rlzoo.engine.models.model import Forward, Weights, at_responses, route_dtype, used_inputs
-from rlzoo.engine.models.output_layer import project
 from rlzoo.engine.models.packed_attention import attend_packed, attending_by, can_pack
 from rlzoo.engine.models.packing import pack, unpacked
 from rlzoo.engine.models.precision import round_to, wide
@@ -41,6 +41,9 @@ class Pretrained:
         self.vocabulary_weights = frozenset({self._head, *tables})
         # A pass touches few of the table's rows. A GPU would add sparse gradients in no fixed order.
         module.get_input_embeddings().sparse = head.weight.is_cpu
+        linears = [each for each in module.base_model.modules() if type(each) is nn.Linear and head.weight.is_cpu]
+        for each in linears:
+            each.forward = partial(_through, each)  # type: ignore[method-assign]
         self._logit_scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         self._logit_cap = getattr(config, "final_logit_softcapping", None)
         from transformers import GradientCheckpointingLayer
@@ -58,6 +61,8 @@ class Pretrained:
         self.vocabulary = len(head.weight)
         self.packs = can_pack(config)
         """Whether a pass leaves out the padding, and reads a group's prompt once."""
+        # Other families may read a layer's weight themselves, which a reordered one does not allow.
+        self._reorderable = [names[id(each.weight)] for each in linears if self.packs]
         # Newer releases of transformers have renamed it.
         renamed = "cache" in inspect.signature(module.base_model.forward).parameters
         self.cache_argument = "cache" if renamed else "past_key_values"
@@ -84,15 +89,18 @@ class Pretrained:
         return unpacked(rollout, tokens, output.last_hidden_state[0].float(), None if routes is None else routes[0])
 
     def logits(self, weights: Weights, hidden: Tensor) -> Tensor:
-        logits = project(hidden, weights[self._head], weights.get(self._head_bias or ""))
+        logits = linear(hidden, weights[self._head], weights.get(self._head_bias or ""))
         logits = logits if self._logit_scale == 1 else logits * self._logit_scale
         return self._logit_cap * (logits / self._logit_cap).tanh() if self._logit_cap else logits
 
     def generate(self, weights: Weights, activations: str, request: Request, given: Rollout | None) -> Rollout:
         if self.in_bf16:
             weights = {name: weight.bfloat16() for name, weight in weights.items()}
+        ready = partial(for_decoding, rows=len(request.seeds), tokens=request.max_tokens)
+        head = {**weights, self._head: ready(weights[self._head])}  # apart, as it may be the embedding too
+        body = {**weights, **{name: ready(weights[name]) for name in self._reorderable}}
         with self._rounding("exact" if self.in_bf16 and activations == "bf16" else activations):
-            decoder = _CachedDecoder(self, weights, activations)
+            decoder = _CachedDecoder(self, body, head, activations)
             return decode(decoder, activations, request, given, weights[self._head].device)
 
     def decoding_bytes(self, tokens: int) -> int:
@@ -164,6 +172,10 @@ class Pretrained:
             copy_companions(self._source, folder)
 
 
+def _through(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return linear(inputs, layer.weight, layer.bias)
+
+
 def _checkpointed(layer: nn.Module, arranged: Callable[[], Any], *arguments: Any, **named: Any) -> Any:
     """By the backward pass the module has its own weights and hooks back, so the layer is given this pass's again."""
     del layer.forward
@@ -172,8 +184,8 @@ def _checkpointed(layer: nn.Module, arranged: Callable[[], Any], *arguments: Any
 
 
 class _CachedDecoder:
-    def __init__(self, model: Pretrained, weights: Weights, activations: str) -> None:
-        self._model, self._weights, self._activations = model, weights, activations
+    def __init__(self, model: Pretrained, body: Weights, head: Weights, activations: str) -> None:
+        self._model, self._body, self._head, self._activations = model, body, head, activations
         self._cache: Any = None
 
     def feed(self, ids: Tensor, positions: Tensor, visible: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -187,10 +199,10 @@ class _CachedDecoder:
         elif self._model.packs:
             named = {"attend": attend_to_cache, "visible": visible}
         named[self._model.cache_argument] = self._cache
-        output, routes = self._model.run(self._weights, ids, None, position_ids=positions, use_cache=True, **named)
+        output, routes = self._model.run(self._body, ids, None, position_ids=positions, use_cache=True, **named)
         self._cache = output[self._model.cache_argument]
         last = round_to(output.last_hidden_state[:, -1], wide(self._activations))
-        return self._model.logits(self._weights, last), routes
+        return self._model.logits(self._head, last), routes
 
     def select(self, rows: Tensor) -> None:
         self._cache.reorder_cache(rows)
