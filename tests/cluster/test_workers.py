@@ -53,6 +53,7 @@ def test_preflight_passes_a_sound_cluster(two_nodes, cli, tmp_path):
         "authentication": "warning",
         "driver": "skipped",
         "cards": "skipped",
+        "opening": "skipped",
     }
     assert sum(each["check"] == "weight sync" for each in report["checks"]) == len(report["nodes"]) == 2
     assert report["estimate"]["at_a_time"] == 2
