@@ -178,11 +178,13 @@ def caption(runs: Table) -> str:
     record = runs[0].record
     suite, settings, starts = record.suite, record.settings, runs.values("start_accuracy")
     optimiser, tests = settings.optimiser, " and ".join(filter(None, [record.test_set, record.second_test_set]))
+    updates = optimiser.updates * optimiser.epochs
+    accuracy = f"the {tests}" if tests.startswith("mean reward") else f"on {tests}"
     return printable(
         f"Suite {suite.name}, version {suite.version}"
         + (f", modified ({', '.join(suite.changes)})" if suite.changes else "")
         + f". The sampler has {settings.sampler.in_words()}."
         + (f" It was run by {record.implementation}." if settings.engine.on_cluster else "")
-        + f" A run is {settings.steps:,} steps of {optimiser.updates * optimiser.epochs} updates."
-        + (f" Accuracy is on {tests}, and starts at {sum(starts) / len(starts):.2f}." if starts else "")
+        + f" A run is {settings.steps:,} steps of {updates} update{'s' * (updates > 1)}."
+        + (f" Accuracy is {accuracy}, and starts at {sum(starts) / len(starts):.2f}." if starts else "")
     )

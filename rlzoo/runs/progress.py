@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -13,6 +14,18 @@ from rlzoo.files.text import printable
 from rlzoo.runs.early_warning import Detector
 
 _LINE_SECONDS = 20
+
+
+@dataclass
+class _ActiveRun:
+    bar: TaskID
+    detector: Detector
+    length: int
+    began: float
+    step: int = 0
+
+    def seconds_left(self, now: float) -> float:
+        return (now - self.began) * (self.length - self.step) / max(self.step - 1, 1)
 
 
 class RunDisplay:
@@ -32,7 +45,7 @@ class RunDisplay:
         )
         self._total = self._bars.add_task("all runs", total=runs * steps, status="starting")
         self._runs, self._steps, self._ended, self._done = runs, steps, 0, 0.0
-        self._active: dict[str, tuple[TaskID, Detector, list[int]]] = {}
+        self._active: dict[str, _ActiveRun] = {}
         self._began, self._began_at, self._printed = 0.0, 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
@@ -46,44 +59,41 @@ class RunDisplay:
             self._bars.stop()
 
     def step(self, label: str, metrics: Mapping[str, float | None], lag: int) -> None:
-        length = self._lengths.get(label, self._steps)
+        length, step, now = self._lengths.get(label, self._steps), int(metrics["step"] or 0), time.monotonic()
         if label not in self._active:
-            self._active[label] = (
-                self._bars.add_task(printable(label), total=length, status=""),
-                Detector(lag),
-                [0],
-            )
-        bar, detector, seen = self._active[label]
-        step, now = int(metrics["step"] or 0), time.monotonic()
-        if step <= seen[0]:
+            bar = self._bars.add_task(printable(label), total=length, status="")
+            self._active[label] = _ActiveRun(bar, Detector(lag), length, now)
+        run = self._active[label]
+        if step <= run.step:
             return  # a run that lost a worker repeats its steps
-        fresh_alarm = detector.add(step, metrics) and self._runs == 1
-        self._done, seen[0] = self._done + self._steps / length, step
+        fresh_alarm = run.detector.add(step, metrics) and self._runs == 1
+        self._done, run.step = self._done + self._steps / length, step
         # Stored steps are replayed in an instant, and must not count towards the pace.
         if not self._began or (step > 1 and now - self._began < 0.5):
             self._began, self._began_at = self._began or now, self._done
         figures = "  ".join(
             f"{name} {metrics[name]:.3f}" for name in ("reward", "mismatch", "entropy") if metrics.get(name) is not None
         )
-        status = f"step {step}/{length}  {figures}" + (f"  WARNING: {detector.alarm}" if detector.alarm else "")
-        self._bars.update(bar, completed=step, status=status)
+        alarm = run.detector.alarm
+        status = f"step {step}/{length}  {figures}" + (f"  WARNING: {alarm}" if alarm else "")
+        self._bars.update(run.bar, completed=step, status=status)
         self._bars.update(self._total, completed=self._done, status=self._overall(now))
         if not self._console.is_terminal and (now - self._printed >= _LINE_SECONDS or fresh_alarm):
             self._printed = now
             self._console.print(f"{self._overall(now)} | {printable(label)}: {status}")
 
     def end(self, label: str) -> None:
-        bar, _, seen = self._active.pop(label, (None, None, [0]))
-        if bar is not None:
-            self._bars.remove_task(bar)
-        self._ended, self._done = (
-            self._ended + 1,
-            self._done + self._steps * (1 - seen[0] / self._lengths.get(label, self._steps)),
-        )
+        run = self._active.pop(label, None)
+        if run:
+            self._bars.remove_task(run.bar)
+        self._ended += 1
+        self._done += self._steps * (1 - run.step / run.length if run else 1)
 
     def _overall(self, now: float) -> str:
-        paced = self._done - self._began_at
-        left = (self._runs * self._steps - self._done) * (now - self._began) / paced if paced > 0 else None
-        return f"{self._ended}/{self._runs} runs done" + (
-            "" if left is None else f", about {timedelta(seconds=round(left))} left"
-        )
+        ended, paced = f"{self._ended}/{self._runs} runs done", self._done - self._began_at
+        if paced <= 0:
+            return ended
+        shared = (self._runs * self._steps - self._done) * (now - self._began) / paced
+        # The last runs cannot share their steps with the cores that have fallen idle.
+        left = max(shared, *(run.seconds_left(now) for run in self._active.values()))
+        return f"{ended}, about {timedelta(seconds=round(left))} left"
