@@ -55,7 +55,7 @@ def test_the_list_shows_rate_rules_and_labels_controls(cli):
     controls = {name for name, each in listed.items() if each["control"]}
     assert controls == {"distortion", "noise", "runaway-mask", "frozen", "slow"}
     assert listed["surge-decay"]["kind"] == "rate rule, on grpo"
-    assert "Control: rate rule, on grpo | A tenth of the learning rate" in cli("list", "--markdown").out
+    assert "control: rate rule, on grpo | A tenth of the learning rate" in cli("list", "--markdown").out
 
 
 @pytest.mark.parametrize("edit", ["", "    is_high: float = 3\n"], ids=["same", "edited"])
