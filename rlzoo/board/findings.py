@@ -24,6 +24,8 @@ class Line(BaseModel):
     y: list[float]
     style: int | None = None
     """Which colour and marker it has, where other plots show the same thing. By default, its place in the panel."""
+    x_ends: tuple[list[float], list[float]] | None = None
+    """The low and the high ends of an interval around each x. Such points are not joined."""
 
 
 class Panel(BaseModel):
@@ -32,6 +34,8 @@ class Panel(BaseModel):
     y_label: str
     lines: list[Line]
     y_range: tuple[float, float] | None = None
+    y_names: list[str] | None = None
+    """What y of 0, 1, 2 and so on stands for, from the top down."""
 
 
 class Finding(BaseModel):
