@@ -42,7 +42,10 @@ def _held(runs: Table) -> str:
 
 @dataclass(frozen=True)
 class Recommendation:
-    """Of the entries that hold every condition and that the trainer can run, the best on the set-up's conditions."""
+    """Of the entries that hold every condition and that the trainer can run, the best on the set-up's conditions.
+
+    Of several that do as well there, it is the one that held most often over all conditions.
+    """
 
     setup: Setup
     results: Results
@@ -92,24 +95,32 @@ class Recommendation:
         """Those that the trainer can run, from the best score down."""
         return [name for name in self._ranked if not self._refusal(name)]
 
+    def _every_run(self, name: str) -> Table:
+        tracks = {*self.results.conditions, *self.judged_on}
+        return Table(row for row in self._entries[name] if row.track in tracks)
+
+    def _tied_with(self, entry: str) -> list[str]:
+        place = self._ranked[entry].place
+        return [n for n in self.candidates if place and n in place.tied_with and self._risk(n) == self._risk(entry)]
+
+    @cached_property
+    def _as_good(self) -> list[str]:
+        """The best safe entry, and those level with it. If none is safe, the one with the fewest doubts stands in."""
+        best = min(self.candidates, key=self._risk)
+        least = score_of(self._ranked[best]) - CLOSE
+        return [best, *(name for name in self._tied_with(best) if score_of(self._ranked[name]) >= least)]
+
     @cached_property
     def algorithm(self) -> str:
-        """If no entry holds everywhere, the one with the fewest doubts stands in."""
-        safe = (name for name in self.candidates if not any(self._risk(name)))
-        return next(safe, None) or min(self.candidates, key=self._risk)
+        return max(self._as_good, key=lambda name: (runs := self._every_run(name)).held / len(runs))
 
     @property
     def _chosen(self) -> Standing:
         return self._ranked[self.algorithm]
 
     @property
-    def _tied(self) -> list[str]:
-        tied = (name for name in self.candidates if self._chosen.place and name in self._chosen.place.tied_with)
-        return [name for name in tied if self._risk(name) == self._risk(self.algorithm)]
-
-    @property
     def alternatives(self) -> list[str]:
-        return [name for name in self._tied if score_of(self._chosen) - score_of(self._ranked[name]) <= CLOSE]
+        return [name for name in self._as_good if name != self.algorithm]
 
     @property
     def sentence(self) -> str:
@@ -149,7 +160,10 @@ class Recommendation:
             if refusal := self._refusal(name):
                 host = self.recipes["trainers"][self.setup.trainer]
                 yield f"{name} scores higher, but {host['name']} cannot run it, as of {host['version']}: {refusal}."
-            else:
+            elif name in self._as_good:
+                theirs, own = (f"{runs.held} of {len(runs)}" for runs in map(self._every_run, (name, self.algorithm)))
+                yield f"{name} scores a little higher, but over all conditions it held in {theirs} runs, against {own}."
+            elif self._risk(name) != self._risk(self.algorithm):
                 yield f"{name} scores higher, but {self._why_unsafe(name)}."
 
     def at_scale(self) -> list[str]:
@@ -161,7 +175,7 @@ class Recommendation:
         yield from (*self._standing(), *self.at_scale(), *self._passed_over())
         if difference := standard().differences.get(self.algorithm):
             yield difference
-        if unsure := [name for name in self._tied if name not in self.alternatives]:
+        if unsure := [name for name in self._tied_with(self._as_good[0]) if name not in self._as_good]:
             yield f"The seeds scatter too much to place {listed(unsure)}, which scored well under it."
 
     def weaknesses(self) -> Iterator[str]:
@@ -240,7 +254,8 @@ class Recommendation:
     def labelled(self) -> list[tuple[str, list[str]]]:
         """What fits one screen, as the terminal and the site both show it."""
         result = self.as_dict()
-        thresholds = ", ".join(f"{name}={value:g}" for name, value in result["thresholds"].items())
+        lifted = [each for each in self.algorithm.partition(":")[2].split(",") if each.endswith("=none")]
+        thresholds = ", ".join([*(f"{name}={value:g}" for name, value in result["thresholds"].items()), *lifted])
         as_good = [f"{listed(self.alternatives)} did as well."] if self.alternatives else []
         parts = {
             "Formula": ["; ".join(filter(None, [*result["formulas"], thresholds]))],

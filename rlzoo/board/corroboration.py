@@ -41,13 +41,13 @@ def found_at_scale(entry: str, conditions: Sequence[str]) -> str:
     name = entry.partition(":")[0]
     stated = [each for each in reported(read_sources()) if each.run.collapsed is not None]
     alike = [each for each in stated if each.setup.condition in conditions]
-    if not (own := [each for each in alike if each.run.algorithm == name]):
+    if not (own := [each for each in alike if name in each.run.algorithms]):
         return f"None of this kind says whether {name} holds."
     fell = [each for each in own if each.run.collapsed]
     told = f"There, {name} collapsed in {len(fell)} of {len(own)} runs" if fell else f"There, {name} never collapsed"
     beside = [
         run for each in fell for run in each.setup.runs if run.collapsed is False and run.replay == each.run.replay
     ]
-    if lasted := sorted({run.algorithm for run in beside} - {name, ""}):
+    if lasted := sorted({other for run in beside for other in run.algorithms} - {name}):
         return f"{told}, where {listed(lasted)} held."
     return f"{told}." if fell else f"{told}, in {len(own)} run{'s' * (len(own) > 1)}."

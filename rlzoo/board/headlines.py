@@ -23,7 +23,8 @@ def overall_verdict(results: Results) -> str:
     told = [f"{best.algorithm} scores best{f', and ties with {listed(tied)}' if tied else ''}."]
     holders = [each.algorithm for each in ranked if all(each.on(track).runs.holds for track in conditions)]
     where = "every condition" if conditions[1:] else conditions[0]
-    told.append(f"{listed(holders)} held under {where}, in most seeds." if holders else f"None held under {where}.")
+    who = listed(holders) if len(holders) < 4 else f"Of {len(ranked)} ranked entries, {len(holders)}"
+    told.append(f"{who or 'None'} held under {where}{', in most seeds' * bool(holders)}.")
     if plain := next((each for each in ranked if each.algorithm == "grpo"), None):
         told.append(f"Plain GRPO held in {plain.runs.held} of its {len(plain.runs)} runs.")
     return " ".join(told)

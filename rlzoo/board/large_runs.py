@@ -31,6 +31,8 @@ class LargeRun(_Stored):
     """As its source names it."""
     spec: str | None = None
     """The nearest in the zoo, if any is near."""
+    same_as: str | None = None
+    """A spec of another algorithm that has the same gradient, so that this run is evidence of that one too."""
     replay: bool = False
     score: float | None = None
     aime24: float | None = Field(default=None, ge=0, le=100)
@@ -41,9 +43,9 @@ class LargeRun(_Stored):
     seeds: int | None = None
 
     @property
-    def algorithm(self) -> str:
-        """Its spec, less the settings."""
-        return (self.spec or "").partition(":")[0]
+    def algorithms(self) -> list[str]:
+        """Its specs, less their settings."""
+        return [spec.partition(":")[0] for spec in (self.spec, self.same_as) if spec]
 
     @property
     def outcome(self) -> str:

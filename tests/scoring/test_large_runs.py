@@ -1,13 +1,16 @@
 """Others' results: the shipped ones, which pairs they decide, and adding a run from its log."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 import rlzoo
 from rlzoo.board.corroboration import found_at_scale
 from rlzoo.board.large_runs import LargeRun, read_sources
+from rlzoo.objective.samples import gradient, sample_batch, sample_rewards
 
 
 def test_every_shipped_run_has_a_source_and_a_spec_that_builds():
@@ -45,6 +48,20 @@ def test_advice_is_told_what_large_runs_found_of_its_algorithm():
     assert found_at_scale("minirl", ["routing"]).endswith("collapsed in 2 of 2 runs, where dppo-kl and dppo-tv held.")
     assert found_at_scale("dppo-tv", ["routing"]).endswith("never collapsed, in 1 run.")
     assert found_at_scale("gmpo", ["routing"]).startswith("None")
+    assert "pg+tis collapsed in 2 of 3 runs" in found_at_scale("pg+tis:is_high=none", ["routing"])
+
+
+def test_a_run_counts_for_a_second_algorithm_only_if_that_has_the_same_gradient():
+    def gradient_of(spec):
+        algorithm = rlzoo.algorithm(spec)
+        batch = sample_batch(algorithm, algorithm.advantages(sample_rewards(16, 0)), 0, staleness=0.4, mismatch=0.8)
+        batch = replace(batch, logp=batch.logp.requires_grad_())
+        return gradient(algorithm.loss(batch).loss, batch.logp)
+
+    twins = rlzoo.large_runs().dropna(subset="same_as")
+    assert len(twins) == 2
+    for run in twins.itertuples():
+        torch.testing.assert_close(gradient_of(run.spec), gradient_of(run.same_as))
 
 
 def log(name, falls, test="val-core/aime2024/acc/mean@32", gap=0.013):

@@ -43,7 +43,7 @@ def told(result, part):
     [
         ({}, "score-centering", ["routing"]),
         ({"sampler": "bf16", "lag": 0, "updates": 4, "trainer": "trl"}, "score-centering", ["routing"]),
-        ({"trainer": "verl"}, "tis", ["routing"]),
+        ({"trainer": "verl"}, "icepop", ["routing"]),
         ({"trainer": "slime", "sampler": "int8"}, "score-centering", ["quantized"]),
         ({"sampler": "fp8"}, "score-centering", ["quantized"]),
         ({"updates": 8}, "icepop", ["reuse"]),
@@ -62,17 +62,27 @@ def test_each_entry_that_scores_higher_is_named_with_why_it_was_passed_over(advi
     assert "score-centering scores higher, but verl cannot run it" in evidence
 
 
-def test_a_scattered_entry_is_no_alternative_and_a_lost_seed_is_a_weakness(advise):
+def test_of_entries_that_do_as_well_the_one_that_held_most_often_is_named(advise):
     result = advise(trainer="verl")
-    assert result["alternatives"] == ["icepop"]
+    assert (result["algorithm"], result["alternatives"]) == ("icepop", ["tis"])
     assert "scatter too much to place mis" in told(result, "evidence")
+    level = [*entry("tis", (0.92, 0.91, 0.92), ["routing"]), *entry("icepop", (0.91, 0.92, 0.91), ["routing"])]
+    assert advisor([*level, *entry("tis", GOOD), *entry("icepop", GOOD)])()["algorithm"] == "tis"
+    result = advisor([*level, *entry("tis", (0.8, 0.8, 0)), *entry("icepop", GOOD)])()
+    assert "tis scores a little higher, but over all conditions it held in 5 of 6 runs, against 6 of 6." in told(
+        result, "evidence"
+    )
+
+
+def test_a_lost_seed_is_a_weakness():
+    result = advisor([*entry("tis", GOOD, ["routing"]), *entry("tis", (0.8, 0.8, 0))])(trainer="verl")
     assert "held in only 2 of 3 seeds on quantized" in told(result, "weaknesses")
     assert (result["native"], result["thresholds"]["is_high"]) == (True, 2)
 
 
 def test_where_the_board_is_silent_it_says_so(advise):
     result = advise(lag=2, trainer="verl")
-    assert (result["algorithm"], result["conditions"], result["judged_on"]) == ("tis", ["async"], ["routing"])
+    assert (result["algorithm"], result["conditions"], result["judged_on"]) == ("icepop", ["async"], ["routing"])
     assert "not yet judged on async" in told(result, "outside")
     assert result["sentence"].endswith("3 of 3 seeds on routing, and in most seeds on quantized and reuse.")
 

@@ -22,7 +22,7 @@ def in_regime(evidence: Evidence, regime: Regime) -> list[Reported]:
 
 
 def of_entry(evidence: Evidence, entry: str) -> list[Reported]:
-    return [each for each in reported(evidence.sources) if each.run.algorithm == entry.partition(":")[0]]
+    return [each for each in reported(evidence.sources) if entry.partition(":")[0] in each.run.algorithms]
 
 
 def download(evidence: Evidence) -> list[dict[str, Any]]:
@@ -33,8 +33,9 @@ def beside_ours(evidence: Evidence, regime: Regime, board: Results) -> Rows:
     """Each algorithm whose large runs say whether they held, from the one that held most often."""
     outcomes, condition = defaultdict(list), CONDITION[regime]
     for _, _, run in in_regime(evidence, regime):
-        if run.algorithm and run.collapsed is not None and not run.replay:
-            outcomes[run.algorithm].append(not run.collapsed)
+        if run.collapsed is not None and not run.replay:
+            for name in run.algorithms:
+                outcomes[name].append(not run.collapsed)
     ours = board.on(condition) if condition in board.table.by_track else {}
     ranks = {name: row["Rank"] for name, row in zip(ours, board_rows(ours.values()), strict=True)}
     shares = {name: sum(held) / len(held) for name, held in outcomes.items()}
