@@ -11,12 +11,12 @@ from experiments.agreement import decisive_pairs
 from experiments.effects import CHANGES, Effects
 from experiments.recipes import EVERY_RECIPE, GRPO, NEAREST, Recipe, design
 from experiments.study import Batch, Setting, Study, made_with
+from rlzoo.board.choice import MOST_OF_THE_GAIN
 from rlzoo.board.findings import Line, Panel, Table
 from rlzoo.board.intervals import Estimate
 from rlzoo.board.large_runs import CONDITION
 from rlzoo.runs.stored import StoredRun
 
-MOST_OF_THE_GAIN = 2 / 3
 _RUNS_IN_A_BATCH = 12
 """Runs are kept only when their batch ends."""
 _LABELS = [f"{name}: {choice}" for name, choice in CHANGES]

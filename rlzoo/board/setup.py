@@ -75,6 +75,8 @@ class Setup:
     """What to see to before changing the algorithm, or instead."""
     moe: bool = False
     """Whether the model is known to be a mixture of experts."""
+    keep_grpo: bool = False
+    """Whether the user asks for the smallest change to GRPO, in place of the best entry."""
 
     @property
     def conditions(self) -> list[str]:

@@ -32,6 +32,8 @@ class Options(CommonOptions):
     """Such as verl, trl, slime or skyrl. Only what it can run is advised, with its own settings."""
     moe: bool = False
     """Your model is a mixture of experts, so the lines to paste turn on routing replay too."""
+    keep_grpo: bool = False
+    """Name the smallest change to plain GRPO that gets most of the gain, in place of the best algorithm."""
     column: tuple[str, ...] = ()
     """Keys of the log that rlzoo does not know, as for diagnose."""
 
@@ -41,7 +43,8 @@ def run(options: Options) -> Outcome:
     require_at_least(1, updates=options.updates, tokens=options.tokens)
     flags = {name: getattr(options, name) for name in ("sampler", "lag", "updates", "tokens", "trainer")}
     setup = replace(_shown(options), **{name: value for name, value in flags.items() if value is not None})
-    advice = recommend(replace(setup, trainer=setup.trainer and setup.trainer.lower(), moe=options.moe))
+    trainer = setup.trainer and setup.trainer.lower()
+    advice = recommend(replace(setup, trainer=trainer, moe=options.moe, keep_grpo=options.keep_grpo))
 
     def show() -> None:
         from rlzoo.cli.show.advice import print_advice

@@ -23,6 +23,16 @@ def _trainers() -> dict[str, ModuleType]:
     return {name: import_module(f"{__package__}.{name}.recipe") for name in sorted(names, reverse=True)}
 
 
+def _changes_to_grpo(algorithm: Algorithm) -> list[str]:
+    """Nothing for one that has another objective, as for GRPO itself."""
+    objective, *added = algorithm.parts
+    if objective != "grpo":
+        return []
+    plain, own = parse_spec("grpo").settings, algorithm.objective.model_dump()
+    changed = (f"{name}={str(value).lower()}" for name, value in own.items() if value != plain[name])
+    return [*(f"add {name}" for name in added), *(f"set {setting}" for setting in changed)]
+
+
 def recipes(algorithm: Algorithm) -> dict[str, Any]:
     made = {trainer: module.recipe(algorithm) for trainer, module in _trainers().items()}
     settings = algorithm.settings.items()
@@ -30,6 +40,7 @@ def recipes(algorithm: Algorithm) -> dict[str, Any]:
         "formulas": [part.formula for part in algorithm.parts.values() if part.formula],
         "thresholds": {name: value for name, value in settings if value and type(value) in (int, float)},
         "length_scaled": [name for part in algorithm.parts.values() for name in part.length_scaled],
+        "changes_to_grpo": _changes_to_grpo(algorithm),
         "sums_tokens": algorithm.objective.aggregation == "seq-mean-token-sum",
         "trainers": {trainer: asdict(each) for trainer, each in made.items() if not isinstance(each, str)},
         # A refusal ends with a way round it, which would be another algorithm.

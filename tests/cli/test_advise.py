@@ -97,11 +97,18 @@ def test_it_needs_no_torch():
 @pytest.mark.parametrize("trainer", [None, "verl", "trl", "slime", "skyrl"])
 def test_no_choice_of_flags_gives_an_entry_that_fails_a_condition(trainer):
     board = rlzoo.published()
-    for sampler, lag, updates in product(("bf16", "fp8"), (0, 4), (1, 16)):
-        advice = recommend(Setup(sampler, lag, updates, trainer=trainer))
+    for sampler, lag, updates, keep_grpo in product(("bf16", "fp8"), (0, 4), (1, 16), (False, True)):
+        advice = recommend(Setup(sampler, lag, updates, trainer=trainer, keep_grpo=keep_grpo))
         holds = all(board.overall[advice.algorithm].on(each).runs.holds for each in board.conditions)
         assert holds != ("no entry holds every condition" in advice.sentence)
         assert holds or (trainer, lag) == ("skyrl", 4)
+
+
+def test_keeping_grpo_gives_the_lines_of_the_change_that_the_usual_answer_names(cli):
+    usual, kept = (cli.json("advise", "--trainer", "verl", *more) for more in ((), ("--keep-grpo",)))
+    chosen = rlzoo.algorithm(usual["smallest_change"]["algorithm"])
+    assert (kept["algorithm"], next(iter(chosen.parts))) == (chosen.name, "grpo")
+    assert kept["paste"] == recipes(chosen)["trainers"]["verl"]["paste"]
 
 
 def test_routing_replay_joins_the_lines_for_a_mixture_of_experts(cli):

@@ -101,6 +101,48 @@ def test_several_stresses_go_by_mixed_where_a_safe_entry_held_there():
     assert advise(sampler="fp8")["algorithm"] == "tis"
 
 
+def changes_to_grpo(**ends):
+    specs = {"both": "geo-mis+tis", "wide": "tis:eps_high=0.28"}
+    runs = [*entry("grpo", FALLS, ["routing", "quantized"]), *entry("minirl", (0.99,) * 3, ["routing", "quantized"])]
+    for name, (routing, quantized) in ends.items():
+        spec = specs.get(name, name)
+        runs += [*entry(spec, (routing,) * 3, ["routing"]), *entry(spec, (quantized,) * 3)]
+    return advisor(runs)
+
+
+@pytest.mark.parametrize(
+    ("ends", "setup", "smallest"),
+    [
+        ({"both": (0.95, 0.9), "tis": (0.9, 0.9)}, {}, "tis"),
+        ({"both": (0.95, 0.9), "tis": (0.95, 0)}, {}, "geo-mis+tis"),
+        ({"both": (0.95, 0.9), "tis": (0.75, 0.9)}, {}, "geo-mis+tis"),
+        ({"both": (0.95, 0.75), "tis": (0.75, 0.9)}, {"sampler": "fp8"}, "tis"),
+        ({"cis": (0.95, 0.9), "tis": (0.9, 0.9)}, {}, "cis"),
+        ({"cis": (0.95, 0.9), "tis": (0.9, 0.9)}, {"trainer": "verl"}, "tis"),
+        ({"gspo+tis": (0.95, 0.9), "tis": (0.95, 0)}, {}, None),
+    ],
+    ids=["fewest", "safe", "enough gain", "own condition", "best", "needs no plug-in", "none"],
+)
+def test_the_smallest_change_to_grpo_is_safe_and_gets_most_of_the_gain(ends, setup, smallest):
+    advise = changes_to_grpo(**ends)
+    usual, kept = advise(**setup), advise(**setup, keep_grpo=True)
+    assert usual["smallest_change"]["algorithm"] == smallest
+    assert (usual["algorithm"], kept["algorithm"]) == ("minirl", smallest or "minirl")
+    assert ["--keep-grpo" in each["smallest_change"]["sentence"] for each in (usual, kept)] == [bool(smallest), False]
+
+
+def test_a_setting_counts_as_a_change_and_is_named():
+    result = changes_to_grpo(wide=(0.95, 0.9))(trainer="trl", keep_grpo=True)
+    assert "add tis and set eps_high=0.28. That scores" in result["smallest_change"]["sentence"]
+    assert result["config"]["epsilon_high"] == 0.28
+    assert changes_to_grpo(wide=(0.95, 0.9), icepop=(0.9, 0.9))(keep_grpo=True)["algorithm"] == "icepop"
+
+
+def test_no_change_is_offered_where_grpo_is_not_beaten():
+    assert advisor([*entry("grpo", (0.95,) * 3), *entry("tis", GOOD)])()["smallest_change"] is None
+    assert advisor(entry("tis", GOOD))(keep_grpo=True)["smallest_change"] is None
+
+
 def test_a_best_entry_that_fell_is_not_offered_as_a_cure():
     sentence = advisor(entry("tis", FALLS[:2], ["routing"]))()["sentence"]
     assert "no entry holds every condition. tis comes nearest, but it held in only 0 of 2 seeds" in sentence

@@ -9,7 +9,8 @@ from typing import Any
 
 from rlzoo import __version__
 from rlzoo.board import cells
-from rlzoo.board.advice import RECIPES, Recipes, Recommendation, advice_for, published_recipes
+from rlzoo.board.advice import RECIPES, Recommendation, advice_for, published_recipes
+from rlzoo.board.choice import Recipes
 from rlzoo.board.corroboration import agreement_on, trust_in_words
 from rlzoo.board.figures.featured import featured
 from rlzoo.board.headlines import overall_verdict, verdict_on
