@@ -21,7 +21,7 @@ class PolicyGradient(GRPO):
     """
 
     paper = "Williams 1992; the defaults are those of arXiv 2602.17616"
-    formula = "u = A logp"
+    formula = "u = A logp, and any weight reads r rho in place of rho"
     zero_advantage_is_inert = True
 
     eps_low: float | None = Field(default=None, ge=0, le=1)

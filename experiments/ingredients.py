@@ -10,11 +10,12 @@ import rlzoo
 from experiments.agreement import decisive_pairs
 from experiments.effects import CHANGES, Effects
 from experiments.recipes import EVERY_RECIPE, GRPO, NEAREST, Recipe, design
-from experiments.study import Batch, Setting, Study, made_with
+from experiments.study import Batch, Setting, Study, made_with, stored_runs
 from rlzoo.board.choice import MOST_OF_THE_GAIN
 from rlzoo.board.findings import Line, Panel, Table
 from rlzoo.board.intervals import Estimate
 from rlzoo.board.large_runs import CONDITION
+from rlzoo.errors import UserError
 from rlzoo.runs.stored import StoredRun
 
 _RUNS_IN_A_BATCH = 12
@@ -87,6 +88,20 @@ def picks(predicted: dict[Recipe, float]) -> dict[str, Recipe]:
     }
 
 
+def _overall(scores: ByCondition) -> dict[Recipe, float]:
+    means = np.mean([each.predict(EVERY_RECIPE) for each in scores.values()], axis=0)
+    return dict(zip(EVERY_RECIPE, means.tolist(), strict=True))
+
+
+def best_recipes(setting: Setting) -> list[Recipe]:
+    """The best, and the best that needs only the sampled token's log-prob, if that is another."""
+    runs = stored_runs(STUDY.kept)
+    if lacking := sum(len(design(index)) for index, _ in enumerate(setting.suite().conditions)) - len(runs):
+        raise UserError(f"The study lacks {lacking} of its runs. Make them first: python -m experiments.ingredients")
+    best, plain, _ = picks(_overall(_effects(setting, runs, "score"))).values()
+    return list(dict.fromkeys([best, plain]))
+
+
 def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
     scores, growths = (_effects(setting, runs, outcome) for outcome in ("score", "growth"))
     firsts = {condition: _first_change(each) for condition, each in scores.items()}
@@ -96,8 +111,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         else f"On {condition}, no single change clearly raises the score."
         for condition, (label, effect) in firsts.items()
     ]
-    means = np.mean([each.predict(EVERY_RECIPE) for each in scores.values()], axis=0)
-    predicted = dict(zip(EVERY_RECIPE, means.tolist(), strict=True))
+    predicted = _overall(scores)
     tests = ["Condition", "Variance foretold", "Board entries", "Rank correlation with them", "Mean miss in score"]
     return {
         "method": "Five ingredients make 216 algorithms. Each condition runs a balanced 144 of them once, each on a "

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from experiments import agreement, drift, early_warning, sharpness
 from experiments.plots import write_finding
-from experiments.study import ROOT, Setting
+from experiments.study import ROOT, Setting, stored_runs
 from rlzoo.board.corroboration import trust_in_words
 from rlzoo.board.findings import FOLDER
 from rlzoo.board.zoo import zoo_page
 from rlzoo.cli.main import main
 from rlzoo.cli.settings_page import settings_page
 from rlzoo.files.writing import write_text
-from rlzoo.runs.results import find_runs
 from rlzoo.runs.suite import CORE_ALGORITHMS
 
 BOARD, LEADERS = ROOT / "leaderboard", 3
@@ -55,7 +54,7 @@ def generated_docs() -> Iterator[tuple[Path, str]]:
 def refresh() -> None:
     setting = Setting(ROOT / "runs/experiments")
     for study in (sharpness.STUDY, drift.STUDY, early_warning.STUDY, agreement.STUDY):
-        write_finding(study.finding(setting, find_runs(study.kept) if study.kept.exists() else []), BOARD / FOLDER)
+        write_finding(study.finding(setting, stored_runs(study.kept)), BOARD / FOLDER)
     with contextlib.redirect_stdout(io.StringIO()):
         if main(["leaderboard", str(BOARD)]):
             raise SystemExit(1)

@@ -98,13 +98,13 @@ class Study:
 
     def run(self, setting: Setting, kept: Path, workers: int | None = None) -> Finding:
         """Makes the runs that `kept` lacks, and adds them to it. The finding is from the runs as they are stored."""
-        runs = _stored(kept)
+        runs = stored_runs(kept)
         with exclusive(setting.root):
             for batch in self.batches(replace(setting, stored=runs)):
                 if jobs := [job for job in batch.jobs if not is_among(job, runs)]:
                     require_success(run_batches(batch.by_conditions(jobs), workers))
                     publish((compact(StoredRun.read(job.folder)) for job in jobs), kept)
-                    runs = _stored(kept)
+                    runs = stored_runs(kept)
         return self.finding(setting, runs)
 
     def main(self) -> None:
@@ -129,7 +129,7 @@ class Study:
             sys.exit(str(error))
 
 
-def _stored(folder: Path) -> list[StoredRun]:
+def stored_runs(folder: Path) -> list[StoredRun]:
     return find_runs(folder) if any(folder.rglob(f"*{SUFFIX}")) else []
 
 
