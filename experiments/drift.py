@@ -1,4 +1,4 @@
-"""Whether the drift that `rlzoo check` measures foretells an entry's score."""
+"""Whether an objective's drift on the start model foretells its score."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ import torch
 from scipy import stats
 
 import rlzoo
+from experiments.drift_probe import PROMPTS, TRACK, drifts
 from experiments.study import Setting, Study
 from rlzoo.board.findings import Table
-from rlzoo.runs.drift import PROMPTS, TRACK, drifts
 from rlzoo.runs.stored import StoredRun
 
 TARGET = 0.7
@@ -26,9 +26,8 @@ def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
         "nothing. Drift is how far an entry's update moves the logits along the gap between sampler and learner, where "
         "plain REINFORCE has 1. It is the only measure that we tried. Under a single seed's error it agrees less well.",
         "conclusion": f"Over {len(scores)} entries, less drift goes with a higher score on {TRACK}, with a Spearman "
-        f"correlation of {agreement:.2f}. It had to reach {TARGET} to be shown.",
+        f"correlation of {agreement:.2f}. The target is {TARGET}.",
         "met": bool(agreement >= TARGET),
-        "figures": {"spearman": round(agreement, 2)},
         "tables": [Table(caption="Each entry", header=["Entry", "Drift", f"Score on {TRACK}"], rows=rows)],
     }
 

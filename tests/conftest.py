@@ -20,5 +20,4 @@ with suppress(ImportError):  # a bare GPU machine has no matplotlib
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rlzoo.runs.drift.PROMPTS", 4)
     return Command(capsys)

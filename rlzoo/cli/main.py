@@ -15,7 +15,7 @@ _EVERYDAY = {
     "bench": ("bench", "run algorithms x tracks x seeds, and rank them"),
     "train": ("train", "run one algorithm once, or resume, extend or fork a run"),
     "new": ("new", "write the file of a new algorithm"),
-    "check": ("check", "test an algorithm, and measure its drift"),
+    "check": ("check", "test that an algorithm keeps the rules"),
     "submit": ("submit", "run an algorithm on every condition, and put it on the board"),
     "list": ("listing", "show the algorithms and the suites"),
     "leaderboard": ("leaderboard", "rank stored runs or logs, and write their site"),

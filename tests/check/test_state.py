@@ -121,8 +121,7 @@ def test_caches_constants_and_the_state_itself_pass(top, member, tmp_path):
 
 def test_a_sound_stateful_algorithm_passes(cli, tmp_path):
     (tmp_path / "cautious.py").write_text(CAUTIOUS)
-    result = cli.json("check", "cautious.py")
-    assert (result["passed"], result["drift"]) == (True, 1)
+    assert cli.json("check", "cautious.py")["passed"]
 
 
 def test_the_guides_stateful_example_passes(tmp_path):

@@ -74,6 +74,4 @@ def test_a_mask_drops_the_tokens_that_a_cap_keeps(cli):
     assert (mild.dropped, mild.cosine) == ((0, 0), pytest.approx(1))
     assert harsh.dropped == harsh.dropped_alone == (pytest.approx(max(harsh.logged[0].values()), abs=0.02), 0)
     assert harsh.dropped[0] > 0.1
-    found = cli.json("check", "icepop", "--against", "grpo")
-    assert (found["drift"] < 0.1, found["against"]["drift"], found["drift_spearman"] >= 0.7) == (True, 1, True)
     assert cli.json("check", "dapo", "--against", "grpo")["against"]["settings"]["eps_high"] == [0.28, 0.2]

@@ -57,7 +57,6 @@ def cases():
 def small(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tests").symlink_to(ROOT / "tests")
-    monkeypatch.setattr("rlzoo.runs.drift.PROMPTS", 2)
     asked = SuiteChoices.changes
 
     def smaller(choices):

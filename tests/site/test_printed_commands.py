@@ -46,7 +46,6 @@ def small(tmp_path, monkeypatch):
     # Other tests draw the curves and check every algorithm, and here that would be most of the time.
     monkeypatch.setattr("rlzoo.api.benchmark.draw", lambda *_: None)
     monkeypatch.setattr("rlzoo.runs.training.failed_rules", lambda _: ())
-    monkeypatch.setattr("rlzoo.runs.drift.PROMPTS", 2)
     (tmp_path / "train.log").symlink_to(ROOT / "tests/logs/cases/slime_collapse.log")
 
 

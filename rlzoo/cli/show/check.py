@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlzoo.board import findings
 from rlzoo.cli.show.tables import console, print_table
 from rlzoo.files.text import printable
 from rlzoo.objective.check.conformance import Finding
 from rlzoo.objective.check.contrast import Contrast
-
-_LANDMARKS = ("minirl", "tis", "mis", "grpo")
 
 
 def print_rules(name: str, found: Sequence[Finding], notes: Sequence[str]) -> None:
@@ -17,20 +14,6 @@ def print_rules(name: str, found: Sequence[Finding], notes: Sequence[str]) -> No
     print_table(f"Conformance of {name}", ("", "Rule", "Fault"), rows)
     for note in notes:
         print(printable(f"note: {note}"))
-
-
-def print_drift(measured: Sequence[Mapping[str, Any]], study: findings.Finding) -> None:
-    (table,) = study.tables
-    own = {each["algorithm"]: "n/a" if each["drift"] is None else f"{each['drift']:.2f}" for each in measured}
-    scores = {name: score for name, _, score in table.rows}
-    rows = [[name, drift, scores.get(name, "")] for name, drift in own.items()]
-    rows += [row for row in table.rows if row[0] in _LANDMARKS and row[0] not in own]
-    print_table("Drift towards a quantized sampler, where lower is better", table.header, rows)
-    console().print(
-        f"An update that ignores the sampler's error has a drift of 1. {study.conclusion} It is a first hint: it sees "
-        "neither stale weights nor the learning rate, and some entries with little drift still collapse.",
-        style="dim",
-    )
 
 
 def print_contrast(names: Sequence[str], settings: Mapping[str, Sequence[Any]], contrasts: Sequence[Contrast]) -> None:

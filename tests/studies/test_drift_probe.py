@@ -3,7 +3,7 @@
 import pytest
 
 import rlzoo
-from rlzoo.runs.drift import drifts
+from experiments.drift_probe import drifts
 from rlzoo.runs.suite import load_suite
 
 HALF = """
