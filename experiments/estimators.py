@@ -59,9 +59,9 @@ def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
     header = ["Estimator", "Share of variance that is the entry's", "Pairs told apart"]
     return {
         "method": f"We take the {len(entries)} entries that have run {', '.join(TRACKS)} on seeds 1 to 5, and average "
-        "each seed over those tracks. We chose the rules' estimators on these same runs, from some fifty variants, so "
-        "these figures flatter them. A few that repeated better were passed over, because a run could improve them by "
-        "stopping, or because they counted a collapse and not k3 or entropy.",
+        "each seed over those tracks. We chose the rules' estimators on most of these runs, from some fifty variants, "
+        "so these figures flatter them. A few that repeated better were passed over, because a run could improve them "
+        "by stopping, or because they counted a collapse and not k3 or entropy.",
         "conclusion": f"The entry's share of the variance is {shares[0]:.2f} for growth, against {shares[1]:.2f} from "
         f"the highest k3. For entropy stability it is {shares[2]:.2f}, against {shares[3]:.2f} from the largest surge.",
         "met": shares[0] > shares[1] and shares[2] > shares[3],

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments import agreement, drift, early_warning, sharpness
+from experiments import agreement, drift, early_warning, estimators, sharpness
 from experiments.plots import write_finding
 from experiments.study import ROOT, Setting, stored_runs
 from rlzoo.board.corroboration import trust_in_words
@@ -53,7 +53,7 @@ def generated_docs() -> Iterator[tuple[Path, str]]:
 
 def refresh() -> None:
     setting = Setting(ROOT / "runs/experiments")
-    for study in (sharpness.STUDY, drift.STUDY, early_warning.STUDY, agreement.STUDY):
+    for study in (sharpness.STUDY, estimators.STUDY, drift.STUDY, early_warning.STUDY, agreement.STUDY):
         write_finding(study.finding(setting, stored_runs(study.kept)), BOARD / FOLDER)
     with contextlib.redirect_stdout(io.StringIO()):
         if main(["leaderboard", str(BOARD)]):
