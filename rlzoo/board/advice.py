@@ -108,7 +108,7 @@ class Recommendation(Choice):
             f"To get most of the gain with the smallest change to GRPO, {listed(changes)}. That scores "
             f"{self.score(name):.2f} here, against {against}, and held in {runs.held} of its {len(runs)} runs."
         )
-        more = " `--keep-grpo` gives its evidence and settings." * (name != self.algorithm)
+        more = " Pass --keep-grpo for its evidence and settings." * (name != self.algorithm)
         return {"algorithm": name, "changes": changes, "sentence": told + more}
 
     def at_scale(self) -> list[str]:

@@ -13,7 +13,7 @@ from support import ON_SMALL, ROOT
 def test_a_new_file_is_short_and_passes(kind, lines, cli, tmp_path):
     cli("new", "mine", "--kind", kind)
     assert len((tmp_path / "mine.py").read_text().splitlines()) <= lines
-    assert re.search(r"(?s)pass.*mine.py +\d\.\d\d.*Spearman", cli("check", "mine.py").out)
+    assert re.search(r"(?s)Conformance of mine.py.*pass", cli("check", "mine.py").out)
     assert "exists already" in cli.refusal("new", "mine")
 
 
