@@ -120,7 +120,8 @@ class Recommendation(Choice):
         yield from (*self._standing(), *self.at_scale(), *self._passed_over())
         if difference := standard().differences.get(self.algorithm):
             yield difference
-        if unsure := [name for name in self.tied_with(self.as_good[0]) if name not in self.as_good]:
+        unsure = [name for name in self.tied_with(self.as_good[0]) if name not in self.as_good]
+        if unsure and self.algorithm == self.best:
             yield f"The seeds scatter too much to place {listed(unsure)}, which scored well under it."
 
     def weaknesses(self) -> Iterator[str]:

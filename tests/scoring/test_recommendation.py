@@ -138,6 +138,13 @@ def test_a_setting_counts_as_a_change_and_is_named():
     assert changes_to_grpo(wide=(0.95, 0.9), icepop=(0.9, 0.9))(keep_grpo=True)["algorithm"] == "icepop"
 
 
+def test_the_evidence_for_a_small_change_does_not_set_it_under_itself():
+    advise = advisor([*entry("grpo", FALLS), *entry("minirl", (0.95,) * 3), *entry("tis", (0.99, 0.78, 0.9))])
+    assert "too much to place tis" in told(advise(), "evidence")
+    kept = advise(keep_grpo=True)
+    assert (kept["algorithm"], "too much to place" in told(kept, "evidence")) == ("tis", False)
+
+
 def test_no_change_is_offered_where_grpo_is_not_beaten():
     assert advisor([*entry("grpo", (0.95,) * 3), *entry("tis", GOOD)])()["smallest_change"] is None
     assert advisor(entry("tis", GOOD))(keep_grpo=True)["smallest_change"] is None
