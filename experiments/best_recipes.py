@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import rlzoo
 from experiments import ingredients
 from experiments.recipes import EVERY_RECIPE
 from experiments.study import Batch, Setting, Study, seeds_held
@@ -20,7 +19,7 @@ SHARE_HELD = 0.9
 
 def _rival(setting: Setting, runs: list[StoredRun]) -> str:
     """The leader when the trial began, so that a later board cannot give it a second try."""
-    recipes = {rlzoo.algorithm(each.spec).name for each in EVERY_RECIPE}
+    recipes = {each.spec for each in EVERY_RECIPE}
     names = [*(run.record.algorithm.name for run in runs), *setting.published.overall]
     return next(name for name in names if name not in recipes)
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-import rlzoo
 from experiments.agreement import decisive_pairs
 from experiments.effects import CHANGES, Effects
 from experiments.recipes import EVERY_RECIPE, GRPO, NEAREST, Recipe, design
-from experiments.study import Batch, Setting, Study, made_with, stored_runs
+from experiments.study import Batch, Setting, Study, made_with
 from rlzoo.board.choice import MOST_OF_THE_GAIN
 from rlzoo.board.findings import Line, Panel, Table
 from rlzoo.board.intervals import Estimate
 from rlzoo.board.large_runs import CONDITION
 from rlzoo.errors import UserError
+from rlzoo.runs.results import stored_runs
 from rlzoo.runs.stored import StoredRun
 
 _RUNS_IN_A_BATCH = 12
@@ -32,7 +32,7 @@ def _batches(setting: Setting) -> Iterator[Batch]:
 
 
 def _effects(setting: Setting, runs: list[StoredRun], outcome: str) -> ByCondition:
-    recipes, found = {rlzoo.algorithm(each.spec).name: each for each in EVERY_RECIPE}, {}
+    recipes, found = {each.spec: each for each in EVERY_RECIPE}, {}
     for condition in setting.suite().conditions:
         rows = sorted(made_with(runs, condition), key=lambda row: row.seed)
         rows = [row for row in rows if row.value(outcome) is not None]

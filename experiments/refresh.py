@@ -10,13 +10,14 @@ from pathlib import Path
 
 from experiments import agreement, drift, early_warning, estimators, sharpness
 from experiments.plots import write_finding
-from experiments.study import ROOT, Setting, stored_runs
+from experiments.study import ROOT, Setting
 from rlzoo.board.corroboration import trust_in_words
 from rlzoo.board.findings import FOLDER
 from rlzoo.board.zoo import zoo_page
 from rlzoo.cli.main import main
 from rlzoo.cli.settings_page import settings_page
 from rlzoo.files.writing import write_text
+from rlzoo.runs.results import stored_runs
 from rlzoo.runs.suite import CORE_ALGORITHMS
 
 BOARD, LEADERS = ROOT / "leaderboard", 3

@@ -21,7 +21,7 @@ from rlzoo.files.text import file_name
 from rlzoo.files.writing import exclusive
 from rlzoo.runs.job import Job
 from rlzoo.runs.record import Record
-from rlzoo.runs.results import SUFFIX, compact, find_runs, publish
+from rlzoo.runs.results import compact, publish, stored_runs
 from rlzoo.runs.runner import grid_of_jobs
 from rlzoo.runs.stored import StoredRun
 from rlzoo.runs.suite import STANDARD, Suite, load_suite
@@ -127,10 +127,6 @@ class Study:
             tyro.cli(command)
         except (UserError, RunError) as error:
             sys.exit(str(error))
-
-
-def stored_runs(folder: Path) -> list[StoredRun]:
-    return find_runs(folder) if any(folder.rglob(f"*{SUFFIX}")) else []
 
 
 def _key(record: Record) -> tuple[object, ...]:

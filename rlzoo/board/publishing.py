@@ -7,7 +7,7 @@ from rlzoo.board.results import Results, read_results
 from rlzoo.board.templates import require_ours
 from rlzoo.errors import UserError
 from rlzoo.runs.rerun import picked_seeds, require_publishable
-from rlzoo.runs.results import SUFFIX, compact, find_runs, publish
+from rlzoo.runs.results import compact, publish, stored_runs
 from rlzoo.runs.stored import StoredRun
 
 
@@ -17,7 +17,7 @@ def publish_to(runs: Iterable[StoredRun], board: Path) -> Results:
     require_publishable(runs)
     require_ours(board / "README.md", board / "index.html")
     rows = {(run.record.algorithm.name, run.record.track) for run in runs}
-    earlier = find_runs(results) if any(results.rglob(f"*{SUFFIX}")) else []
+    earlier = stored_runs(results)
     joined = [*runs, *(run for run in earlier if (run.record.algorithm.name, run.record.track) in rows)]
     if picked := next(picked_seeds(joined), None):
         raise UserError(f"{picked} Nothing was published.")

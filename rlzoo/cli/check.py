@@ -37,14 +37,13 @@ def run(options: Options) -> Outcome:
     result["conformance"] = list(map(asdict, findings))
     # The comparison rests on the rules, so it would mislead where one fails.
     if rival and not failed:
-        tokens = contrast(algorithm, rival)
-        compared = {"settings": other_settings(algorithm, rival), "tokens": list(map(asdict, tokens))}
-        result["against"] = {"algorithm": rival.name, **compared}
+        settings, tokens = other_settings(algorithm, rival), contrast(algorithm, rival)
+        result["against"] = {"algorithm": rival.name, "settings": settings, "tokens": list(map(asdict, tokens))}
 
     def show() -> None:
         print_rules(algorithm.name, findings, notes)
         if rival and not failed:
-            print_contrast((algorithm.name, rival.name), result["against"]["settings"], tokens)
+            print_contrast((algorithm.name, rival.name), settings, tokens)
 
     places = ", ".join(map(algorithm.where, algorithm.parts.values()))
     return Outcome(result, show, int(bool(failed)), f"{algorithm.name} fails {', '.join(failed)}. See {places}.")

@@ -34,6 +34,11 @@ _FOR_THE_WARNING = ("step", "k3_kl", "entropy", "reward", "accuracy", "start_acc
 Line = dict[str, Any]
 
 
+def stored_runs(folder: Path) -> list[StoredRun]:
+    """The runs in a folder of results files, which may be empty or not exist yet."""
+    return find_runs(folder) if any(folder.rglob(f"*{SUFFIX}")) else []
+
+
 def find_runs(root: Path) -> list[StoredRun]:
     """Every run under `root`, from run folders and from results files."""
     if root.name.endswith(SUFFIX) and root.is_file():
