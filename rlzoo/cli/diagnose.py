@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tyro.conf import Positional
 
-from rlzoo.cli.common import CommonOptions, Outcome, require_at_least, tell
+from rlzoo.cli.common import CommonOptions, Outcome, named_columns, require_at_least, tell
 from rlzoo.errors import UserError
 from rlzoo.files.text import printable
 
@@ -45,8 +45,7 @@ def run(options: Options) -> Outcome:
     require_at_least(1, log_every=options.log_every)
     if not options.logs:
         raise UserError("Name a log file or a run folder, as in: rlzoo diagnose train.log")
-    if malformed := [each for each in options.column if "=" not in each]:
-        raise UserError(f"Write --column as SIGNAL=KEY, as in reward=my_score, not {malformed[0]!r}.")
+    columns = named_columns(options.column)
     for flag, seconds in (("interval", options.interval), ("idle", options.idle)):
         if seconds is not None and not 0 < seconds < 1e9:
             raise UserError(f"--{flag} takes a number of seconds above 0, not {seconds}.")
@@ -54,7 +53,6 @@ def run(options: Options) -> Outcome:
         raise UserError("--idle says when to stop following. Add --follow.")
     from rlzoo.diagnosis.logs.diagnosing import diagnoses
 
-    columns = {signal.strip().lower(): key for signal, _, key in (each.partition("=") for each in options.column)}
     if options.follow:
         return _follow(options, columns)
     found = diagnoses(options.logs, columns, options.log_every)

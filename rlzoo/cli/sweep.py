@@ -22,7 +22,7 @@ class Options(SuiteOptions):
     out: Path = Path("runs/sweep")
     """The folder for the runs, and for the table and the plot in several formats."""
     tracks: tuple[str, ...] = ()
-    """By default, all of the suite's."""
+    """By default the suite's conditions, which are the tracks that count in its score."""
     seeds: tuple[int, ...] = ()
     """By default, the suite's."""
     workers: int | None = None

@@ -58,7 +58,7 @@ def _read(path: Path) -> tuple[Dump, dict[str, str]]:
         return _read(path / DUMP)
     if not (samples := read_tokens(path)):
         why = "has made no step yet" if (path / RECORD).exists() else f"has no {RECORD}, so it is not one run's folder"
-        raise UserError(f"{path} {why}. Name a dump, or a folder such as runs/first/engine/tis/seed-0.")
+        raise UserError(f"{path} {why}. Name a dump, or a folder such as runs/first/routing/tis/seed-0.")
     old, rollout = (torch.tensor(samples[-1][side]) for side in ("learner", "sampler"))
     ones, keys = torch.ones(len(old), dtype=torch.long), {"old_logp": "learner", "rollout_logp": "sampler"}
     told = "This run kept only a sample of single tokens, so every figure for a sequence is really one for a token."

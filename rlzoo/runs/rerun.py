@@ -89,8 +89,9 @@ def picked_seeds(runs: Iterable[StoredRun]) -> Iterator[str]:
         rows[record.suite.source, record.algorithm.name, record.track].add(record.settings.seed)
     for (source, name, track), seeds in rows.items():
         if (suite := shipped_suite(source)) and seeds not in ({*suite.seeds}, {*suite.seeds, *suite.more_seeds}):
-            ran, wanted = (", ".join(map(str, sorted(each))) for each in (seeds, suite.seeds))
-            yield f"{name} has seeds {ran} on {track}, but a row of {suite.name} needs exactly {wanted}."
+            ran, wanted, more = (", ".join(map(str, sorted(each))) for each in (seeds, suite.seeds, suite.more_seeds))
+            needed = f"exactly {wanted}" + f", with all or none of {more}" * bool(more)
+            yield f"{name} has seeds {ran} on {track}, but a row of {suite.name} needs {needed}."
 
 
 def _is_from_file(run: StoredRun) -> bool:

@@ -80,5 +80,5 @@ def test_picked_seeds_are_neither_ranked_nor_published_nor_verified(cli, tmp_pat
     assert (board["grpo"].rank, board["tis"].unranked_because) == (1, "lacks seed 1, 3, 5")
     for flag in ("--publish", "--verify"):
         assert "tis has seeds 2, 4 on quantized" in cli.refusal("leaderboard", "picked", flag)
-    assert "needs exactly 1, 2, 3, 4, 5" in cli("leaderboard", "picked", "--check", status=1).err
+    assert "exactly 1, 2, 3, 4, 5, with all or none of 6, 7" in cli("leaderboard", "picked", "--check", status=1).err
     assert not (tmp_path / "leaderboard").exists()

@@ -1,1 +1,1 @@
-"""Conformance rules and the bias audit behind `rlzoo check`."""
+"""The conformance rules behind `rlzoo check`."""
