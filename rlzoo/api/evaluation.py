@@ -10,16 +10,18 @@ from pydantic import Field
 
 from rlzoo.board.intervals import Estimate, over_problems, over_seeds
 from rlzoo.engine.embedded.sampler import EmbeddedSampler
-from rlzoo.engine.models.load_model import load_model, model_folder, weights_hash
+from rlzoo.engine.models.load_model import START_MODELS, load_model, model_folder, weights_hash
 from rlzoo.engine.models.rollout import Request
 from rlzoo.engine.settings import EngineSettings, TaskSettings, Track
 from rlzoo.errors import UserError
 from rlzoo.files.writing import append_line, exclusive, keep_lines, to_json, whole_lines, write_text
 from rlzoo.runs.record import parse_json, require_format
+from rlzoo.runs.stored import RECORD, read_record
 from rlzoo.seeding import derive, sequence_seeds
 from rlzoo.settings import Settings, differences
 from rlzoo.tasks.load_task import load_task
 from rlzoo.tasks.task import Prompt, Task
+from rlzoo.tasks.wordy import TASKS
 
 FORMAT = 1
 _MEASURED = ("correct", "rewards", "no_answer", "truncated", "lengths")
@@ -35,6 +37,19 @@ class EvalSettings(Settings):
     seed: int
     task: TaskSettings = TaskSettings()
     """How to read and reward the problems that `data` names."""
+
+
+def learnt_task(model: str) -> str:
+    """The two wordy tasks share a vocabulary, so on the wrong one a model would get a plausible score."""
+    if model in START_MODELS:
+        return "wordy-long" if "long" in model else "wordy"
+    run = Path(model).expanduser().resolve().parent
+    if (run / RECORD).is_file() and (task := read_record(run).settings.task).data in TASKS and not task.environment:
+        return task.data
+    raise UserError(
+        f"Name the problems to test {model} on, with --data: a file, a hub id, aime24, or the like. For a model that "
+        "grew from start-long, as in the suite standard, that is wordy-long. For one from start, it is wordy."
+    )
 
 
 def evaluate(

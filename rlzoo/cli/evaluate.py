@@ -11,13 +11,14 @@ from rlzoo.files.text import printable
 class Options(TaskOptions):
     """Measure a model's accuracy or mean reward, with a 95% interval over problems. The same command again resumes.
 
-    Example: rlzoo eval --model runs/first/model --limit 200
+    Example: rlzoo eval --model runs/mine/model --limit 200
     """
 
     model: str = "start"
     """A Hugging Face id or folder, or `start` for the embedded checkpoint."""
-    data: str = "wordy"
-    """A problem file, a hub id, or wordy, aime24, aime25, gsm8k or dapo-math-17k."""
+    data: str | None = None
+    """A problem file, a hub id, or wordy, wordy-long, aime24, aime25, gsm8k or dapo-math-17k. By default, the wordy
+    task that a start model or a run's model learnt."""
     k: int = 2
     """Responses to each problem."""
     max_tokens: int = 512
@@ -36,21 +37,22 @@ class Options(TaskOptions):
 
 def run(options: Options) -> Outcome:
     require_at_least(1, batch=options.batch)
-    from rlzoo.api.evaluation import EvalSettings, evaluate
+    from rlzoo.api.evaluation import EvalSettings, evaluate, learnt_task
     from rlzoo.settings import parse_value
     from rlzoo.tasks.wordy import TASKS
 
-    if options.task and options.data != "wordy":
+    if options.task and options.data:
         raise UserError("An environment poses its own problems. Leave out either --task or --data.")
+    data = options.data or ("wordy" if options.task else learnt_task(options.model))
     task: dict[str, Any] = {"template": {}}
     for name, value in options.task_changes().items():
         if option := name.partition("template.")[2]:
             task["template"][option] = parse_value(value)
         else:
             task[name] = value
-    values = {name: getattr(options, name) for name in EvalSettings.model_fields} | {"task": task}
+    values = {name: getattr(options, name) for name in EvalSettings.model_fields} | {"data": data, "task": task}
     if options.limit is None:
-        values["limit"] = 1000 if options.data in TASKS else 2**31
+        values["limit"] = 1000 if data in TASKS else 2**31
     settings = EvalSettings.parse(values, "eval")
     result = evaluate(
         settings, options.out, options.batch, lambda done, total: tell([f"{done}/{total} problems"]), tell

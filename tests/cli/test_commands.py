@@ -84,10 +84,22 @@ def test_eval_resumes_to_the_same_result(cli, tmp_path):
     assert "different evaluation" in cli.refusal(*command, "--seed", 1)
 
 
+def test_eval_tests_a_model_on_the_task_that_it_learnt_and_never_guesses(cli):
+    brief, tiny = (
+        ("--limit", 2, "--max-tokens", 4),
+        ("rollout.prompts=2", "evaluation.every=0", "engine.portable=false"),
+    )
+    cli("train", "--steps", 1, "--out", "run", "--set", *tiny)
+    tested = [cli.json("eval", "--model", model, *brief)["test_set"] for model in ("start", "start-long", "run/model")]
+    assert tested == ["held-out wordy sums", *["held-out long wordy sums"] * 2]
+    cli("export", "run", "--out", "elsewhere")
+    assert "with --data" in cli.refusal("eval", "--model", "elsewhere", *brief)
+
+
 def test_a_start_model_that_is_made_again_is_one_that_eval_reads(cli, tmp_path, capsys):
     remake(out=tmp_path / "mine", steps=3)
     capsys.readouterr()
-    assert cli.json("eval", "--model", "mine", "--limit", 4, "--max-tokens", 8)["problems"] == 4
+    assert cli.json("eval", "--model", "mine", "--data", "wordy", "--limit", 4, "--max-tokens", 8)["problems"] == 4
     with pytest.raises(SystemExit, match="already holds"):
         remake(out=tmp_path / "mine")
 
