@@ -9,6 +9,8 @@ from rlzoo.board.standings import Standing
 from rlzoo.runs.stored import StoredRun
 
 MOST_TIED, LEAST_APART = 4, 0.7
+LEADERS = 12
+"""So many run the suite's `more_seeds` too."""
 
 
 def sharpness(entries: Collection[Standing]) -> tuple[int, int, float]:
@@ -18,19 +20,30 @@ def sharpness(entries: Collection[Standing]) -> tuple[int, int, float]:
     return len(places), 1 + len(places[0].tied_with), 1 - ties / max(pairs, 1)
 
 
+def _waiting(setting: Setting) -> str:
+    """What the rules still ask of the board."""
+    suite, entries = setting.suite(), setting.published.overall
+    if lacking := sum(name not in entries or bool(entries[name].missing) for name in suite.algorithms):
+        return f"{lacking} of the suite's {len(suite.algorithms)} entries have yet to run every condition"
+    seeds = len(suite.seeds) + len(suite.more_seeds)
+    # Those that ran more seeds were the best at the time, and may have fallen back since.
+    if (lacking := LEADERS - sum(entry.seeds >= seeds for entry in entries.values())) > 0:
+        return f"{lacking} of the best {LEADERS} have yet to run all {seeds} seeds"
+    return ""
+
+
 def _conclude(setting: Setting, _: list[StoredRun]) -> dict[str, Any]:
     board = setting.published
     found = {"overall": board.overall} | {track: board.on(track) for track in board.conditions}
     figures = {name: sharpness(entries.values()) for name, entries in found.items()}
-    (ranked, tied, apart), waiting = figures["overall"], sum(bool(each.missing) for each in board.overall.values())
-    partial = f" This is provisional: {waiting} more entries have yet to run every condition." * bool(waiting)
+    ranked, tied, apart = figures["overall"]
+    partial = f" This is provisional, since {waiting}." if (waiting := _waiting(setting)) else ""
     rows = [[name, str(count), str(first), f"{share:.0%}"] for name, (count, first, share) in figures.items()]
     return {
         "method": "Two entries are told apart if the 95% interval of their difference in score leaves out 0.",
         "conclusion": f"Of {ranked} ranked entries, {tied} tie for first, against a target of at most {MOST_TIED}. "
         f"{apart:.0%} of pairs are told apart, against a target of {LEAST_APART:.0%}.{partial}",
-        # A board that is still filling can neither meet its target nor miss it.
-        "met": None if waiting else tied <= MOST_TIED and apart >= LEAST_APART,
+        "met": tied <= MOST_TIED and apart >= LEAST_APART,
         "runs": sum(len(entry.runs) for entry in board.overall.values()),
         "tables": [
             Table(caption="Each table", header=["Table", "Ranked", "Tie for first", "Pairs told apart"], rows=rows)

@@ -1,5 +1,7 @@
 """The experiments' conclusions, on runs made from formulas."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -24,11 +26,27 @@ def board(tmp_path):
     return setting
 
 
-def test_sharpness_counts_ties_and_waits_for_a_whole_board(board):
+def test_sharpness_counts_ties(board):
     ends = {"a": (0.95, 0.94, 0.95), "b": (0.94, 0.95, 0.94), "c": (0.8, 0.8, 0.8), "d": (0.6, 0.6, 0.6)}
     found = sharpness.STUDY.finding(board(*(entry(*each) for each in ends.items())), [])
     assert (found.tables[0].rows[0], found.met) == (["overall", "4", "2", "83%"], True)
-    assert sharpness.STUDY.finding(board(entry("a", ends["a"], ["reuse"])), []).met is None
+
+
+@pytest.mark.parametrize(
+    ("seeds", "ending"),
+    [
+        ({"a": 2}, "1 of the suite's 2 entries have yet to run every condition."),
+        ({"a": 3, "b": 2}, "1 of the best 2 have yet to run all 3 seeds."),
+        ({"a": 3, "b": 3}, "against a target of 70%."),
+    ],
+)
+def test_sharpness_says_what_the_board_still_lacks(board, tmp_path, monkeypatch, seeds, ending):
+    monkeypatch.setattr(sharpness, "LEADERS", 2)
+    (tmp_path / "two.toml").write_text(
+        "extends = 'standard'\nalgorithms = ['a', 'b']\nseeds = [1, 2]\nmore_seeds = [3]"
+    )
+    setting = board(*(entry(name, [0.9] * count) for name, count in seeds.items()))
+    assert sharpness.STUDY.finding(replace(setting, source=str(tmp_path / "two.toml")), []).conclusion.endswith(ending)
 
 
 def test_the_twin_is_the_long_one_and_replays_share_is_the_difference_in_growth(tmp_path):
