@@ -54,6 +54,14 @@ def seeds_in_words(seeds: Sequence[int]) -> str:
     return f"seed{'s' * (len(seeds) > 1)} " + (f"{seeds[0]} to {seeds[-1]}" if in_a_row else ", ".join(map(str, seeds)))
 
 
+def seeds_of(entries: Collection[Standing]) -> str:
+    """Which seeds they ran, or how many where they differ."""
+    if len(kinds := {tuple(runs.seeds) for entry in entries for runs in entry.runs.by_track.values()}) == 1:
+        return seeds_in_words(*kinds)
+    fewest, most = min(map(len, kinds)), max(map(len, kinds))
+    return f"{fewest} to {most} seeds each" if fewest < most else f"{most} seed{'s' * (most > 1)} each"
+
+
 def estimate_cell(estimate: Estimate, form: str) -> Cell:
     if estimate.value is None:
         return Cell("n/a")

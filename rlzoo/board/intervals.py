@@ -122,6 +122,13 @@ class Differences(NamedTuple):
         return None
 
 
+def as_compared(first: BySeed, second: BySeed) -> tuple[BySeed, BySeed]:
+    """The part of each side on which their difference rests."""
+    if len(shared := [seed for seed in first if seed in second]) < 2:
+        return first, second
+    return {seed: first[seed] for seed in shared}, {seed: second[seed] for seed in shared}
+
+
 def difference(first: BySeed, second: BySeed) -> Differences:
     return Differences.of([first, second]).pair(0, 1)
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from rlzoo.board.columns import COLUMN, COLUMNS, SCORES
-from rlzoo.board.intervals import difference
+from rlzoo.board.intervals import as_compared, difference
 from rlzoo.board.scores import GROWTH_UNIT
 from rlzoo.board.standings import Standing, standings
 from rlzoo.board.table import Row, Table, set_up, tabulate
@@ -196,10 +196,11 @@ def describe_track(runs: Table) -> dict[str, Any]:
 
 
 def _difference(first: Standing, second: Standing, key: str) -> dict[str, Any]:
-    gap, names = difference(first.by_seed(key), second.by_seed(key)), (first.algorithm, second.algorithm)
+    one, other = as_compared(first.by_seed(key), second.by_seed(key))
+    gap, names = difference(one, other), (first.algorithm, second.algorithm)
     return {
-        "first": first.estimate(key).value,
-        "second": second.estimate(key).value,
+        "first": fmean(one.values()),
+        "second": fmean(other.values()),
         "difference": gap.value,
         "low": gap.value - gap.margin,
         "high": gap.value + gap.margin,

@@ -51,6 +51,9 @@ def run(options: Options) -> Outcome:
             )
         elif len(results.conditions) > 1:
             print("They have not both run every condition, so there is no overall difference.")
-        print(f"A tie is a difference whose interval holds 0. Growth is in {GROWTH_UNIT}, and lower is better.")
+        print(
+            "Figures are means over the seeds that both have, or over each side's own if under two are shared. "
+            f"A tie is a difference whose interval holds 0. Growth is in {GROWTH_UNIT}, and lower is better."
+        )
 
     return Outcome({"first": first, "second": second, "rows": records(tracks), "overall": records(overall)}, show)

@@ -8,6 +8,7 @@ import pytest
 from runs_by_hand import STANDARD, doubling, entry, learning, made_up, named, spike, steady
 from scipy import stats
 
+from rlzoo.board.cells import seeds_of
 from rlzoo.board.headlines import verdict_on
 from rlzoo.board.intervals import Differences, difference, over_problems, over_seeds
 from rlzoo.board.results import Results
@@ -128,6 +129,14 @@ def test_entries_are_compared_seed_by_seed_and_one_seed_is_too_few():
     assert alone.leaderboard()[["rank", "tied_with"]].to_numpy().tolist() == [[1, []], [2, []]]
 
 
+@pytest.mark.parametrize(
+    ("rival", "means"), [({1: 0.7, 2: 0.8}, [0.85, 0.75]), ({3: 0.7, 100: 0.8}, [(0.8 + 0.9 + 0.5) / 3, 0.75])]
+)
+def test_the_two_means_of_a_comparison_make_its_difference(rival, means):
+    row = results(entry("a", (0.8, 0.9, 0.5)), entry("b", rival)).compare("a", "b").set_index("score").loc["accuracy"]
+    assert [row["first"], row["second"], row["difference"]] == pytest.approx([*means, means[0] - means[1]])
+
+
 def test_an_entry_that_ties_only_by_scatter_is_not_called_as_good():
     ends = {"best": (0.95, 0.94, 0.95), "close": (0.94, 0.95, 0.94), "wild": (0.96, 0.5, 0.9)}
     board = results(*(entry(name, each) for name, each in ends.items()))
@@ -163,3 +172,11 @@ def test_a_condition_is_one_table_in_a_suite_file(tmp_path):
     board = results(entry("x", ENDS, ["a"], suite=suite), entry("x", (0, 0, 0), ["b"], suite=suite))
     row = board.leaderboard().iloc[0]
     assert (board.main_tracks["b"].title, row.score) == ("B", pytest.approx((row.a + row.b) / 2))
+
+
+@pytest.mark.parametrize(
+    ("rival", "words"),
+    [([0.9] * 3, "seeds 1 to 3"), ([0.9] * 5, "3 to 5 seeds each"), ({4: 0.9, 5: 0.9, 6: 0.9}, "3 seeds each")],
+)
+def test_a_table_names_its_seeds_only_if_every_entry_ran_them(rival, words):
+    assert seeds_of(results(entry("a", ENDS), entry("b", rival)).overall.values()) == words

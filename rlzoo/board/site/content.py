@@ -50,12 +50,6 @@ class Content:
     def incomplete(self) -> int:
         return sum(bool(entry.missing) for entry in self.overall.values())
 
-    @cached_property
-    def seeds(self) -> str:
-        counts = [entry.seeds for entry in self.overall.values()]
-        fewest, most = min(counts), max(counts)
-        return f"{fewest} to {most} seeds" if fewest < most else f"{most} seed{'s' * (most != 1)}"
-
 
 def picture_name(track: str) -> str:
     return f"curves-{slug(track)}.png"

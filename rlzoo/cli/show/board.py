@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlzoo.board.cells import HOW_TO_READ, NO_FORECAST, board_rows, caption, listed, seeds_in_words
+from rlzoo.board.cells import HOW_TO_READ, NO_FORECAST, board_rows, caption, listed, seeds_of
 from rlzoo.board.published import published_twins
 from rlzoo.board.results import Results
 from rlzoo.board.standings import Standing
@@ -21,8 +21,9 @@ def print_results(results: Results, with_published: bool = False) -> None:
     several = len(results.conditions) > 1
     for track, runs in results.table.by_track.items():
         if not (several and len(results.overall) > _MOST_BY_TRACK and runs.runs):
-            title = f"Runs on {track}, with {seeds_in_words(runs.seeds)}" if runs.runs else "Other trainers' runs"
-            print_cells(title, board_rows(results.on(track).values()))
+            entries = results.on(track).values()
+            title = f"Runs on {track}, with {seeds_of(entries)}" if runs.runs else "Other trainers' runs"
+            print_cells(title, board_rows(entries))
             console().print(caption(runs) if runs.runs else _FOREIGN, style="dim", end="\n\n")
     if several:
         print_cells(f"Overall, on {listed(results.conditions)}", board_rows(results.overall.values()))
@@ -63,7 +64,5 @@ def _print_published(own: Results, theirs: Results) -> None:
         return
     for track, runs in theirs.table.by_track.items():
         shown = few(theirs.on(track))
-        title = (
-            f"Published on {track}: {len(shown)} of {len(runs.by_algorithm)} entries, with {seeds_in_words(runs.seeds)}"
-        )
+        title = f"Published on {track}: {len(shown)} of {len(runs.by_algorithm)} entries, with {seeds_of(shown)}"
         print_cells(title, board_rows(shown))
