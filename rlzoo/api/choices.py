@@ -120,10 +120,10 @@ class SuiteChoices(TaskChoices):
     def load_suite(self, resuming: Path | None = None) -> "Suite":
         """`resuming` is the folder of a run that the command will go on with, or add others to."""
         from rlzoo.runs.own_suite import own_suite, stands_for
-        from rlzoo.runs.stored import RECORD, read_record
+        from rlzoo.runs.stored import stored_record
         from rlzoo.runs.suite import STANDARD, load_suite
 
-        if resuming and (resuming / RECORD).exists() and stands_for(record := read_record(resuming), self.suite):
+        if resuming and (record := stored_record(resuming)) and stands_for(record, self.suite):
             return own_suite(record, self.changes(), resuming)
         return load_suite(self.suite or ("pretrained" if self._is_in_words() else STANDARD), self.changes())
 

@@ -16,7 +16,7 @@ from rlzoo.engine.settings import EngineSettings, TaskSettings, Track
 from rlzoo.errors import UserError
 from rlzoo.files.writing import append_line, exclusive, keep_lines, to_json, whole_lines, write_text
 from rlzoo.runs.record import parse_json, require_format
-from rlzoo.runs.stored import RECORD, read_record
+from rlzoo.runs.stored import stored_record
 from rlzoo.seeding import derive, sequence_seeds
 from rlzoo.settings import Settings, differences
 from rlzoo.tasks.load_task import load_task
@@ -43,8 +43,8 @@ def learnt_task(model: str) -> str:
     """The two wordy tasks share a vocabulary, so on the wrong one a model would get a plausible score."""
     if model in START_MODELS:
         return "wordy-long" if "long" in model else "wordy"
-    run = Path(model).expanduser().resolve().parent
-    if (run / RECORD).is_file() and (task := read_record(run).settings.task).data in TASKS and not task.environment:
+    record = stored_record(Path(model).expanduser().resolve().parent)
+    if record and (task := record.settings.task).data in TASKS and not task.environment:
         return task.data
     raise UserError(
         f"Name the problems to test {model} on, with --data: a file, a hub id, aime24, or the like. For a model that "

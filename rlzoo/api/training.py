@@ -15,7 +15,7 @@ from rlzoo.runs.forks import fork_suite
 from rlzoo.runs.job import Job
 from rlzoo.runs.progress import RunDisplay
 from rlzoo.runs.runner import folder_for, run_all
-from rlzoo.runs.stored import RECORD, StoredRun, read_record, read_samples
+from rlzoo.runs.stored import StoredRun, read_record, read_samples, stored_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,8 +96,7 @@ def job_for(
     suite = (
         fork_suite(fork, choices.suite, choices.changes()) if fork else choices.load_suite(Path(out) if out else None)
     )
-    origin = fork.run if fork else Path(out) if out and Path(out, RECORD).exists() else None
-    earlier = read_record(origin) if origin else None
+    earlier = read_record(fork.run) if fork else stored_record(Path(out)) if out else None
     track = track or (earlier.track if earlier and earlier.track in suite.tracks else next(iter(suite.tracks)))
     seed = seed if seed is not None else earlier.settings.seed if earlier else 0
     suite.run_settings(track, seed)

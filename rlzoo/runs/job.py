@@ -20,7 +20,7 @@ from rlzoo.objective.sources import source_hash
 from rlzoo.objective.spec import build, widened
 from rlzoo.runs.checkpoints import Checkpoint
 from rlzoo.runs.record import AlgorithmRecord, Hashes, Parent, Record
-from rlzoo.runs.stored import RECORD, read_record
+from rlzoo.runs.stored import read_record, stored_record
 from rlzoo.runs.suite import Suite
 from rlzoo.runs.tracking import Tracker, require_trackers
 from rlzoo.tasks.load_task import load_task
@@ -93,10 +93,6 @@ def describe(job: Job, task: Task | None = None) -> tuple[Record, Algorithm, Tas
     if stored and stored.hashes.algorithm != record.hashes.algorithm:
         record = with_behaviour(record, algorithm)  # which tells an edited comment from an edited algorithm
     return record, algorithm, task, model
-
-
-def stored_record(folder: Path) -> Record | None:
-    return read_record(folder) if (folder / RECORD).exists() else None
 
 
 def with_behaviour(record: Record, algorithm: Algorithm) -> Record:

@@ -15,8 +15,8 @@ from rlzoo.files.text import file_name, printable
 from rlzoo.objective.spec import algorithm
 from rlzoo.runs.adoption import adopt_runs
 from rlzoo.runs.early_warning import WATCHED
-from rlzoo.runs.job import Job, describe, stored_record, with_behaviour
-from rlzoo.runs.stored import METRICS, StoredRun, read_record, run_folders
+from rlzoo.runs.job import Job, describe, with_behaviour
+from rlzoo.runs.stored import METRICS, StoredRun, read_record, run_folders, stored_record
 from rlzoo.runs.suite import Suite
 from rlzoo.runs.tracking import Tracker
 from rlzoo.runs.training import OnNotes, lacks_model, train

@@ -40,6 +40,10 @@ def read_record(folder: Path) -> Record:
     return parse_record(parse_json((folder / RECORD).read_bytes(), folder / RECORD), folder / RECORD)
 
 
+def stored_record(folder: Path) -> Record | None:
+    return read_record(folder) if (folder / RECORD).exists() else None
+
+
 def read_metrics(folder: Path, steps: int | None = None) -> list[dict[str, Any]]:
     """With `steps`, what follows that step is not looked at."""
     lines: list[dict[str, Any]] = []
