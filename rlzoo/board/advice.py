@@ -67,8 +67,8 @@ class Recommendation(Choice):
         doubts = self.doubts(name)
         failed = [f"{_held(runs)} on {condition}" for condition, runs in doubts.items() if runs]
         if not doubts:
-            return f"it held in only {_held(self.runs(name, MIXED))} on {MIXED}"
-        return f"it held in only {listed(failed)}" if failed else f"it has not run {listed(list(doubts))}"
+            return f"it held in {_held(self.runs(name, MIXED))} on {MIXED}"
+        return f"it held in {listed(failed)}" if failed else f"it has not run {listed(list(doubts))}"
 
     def _standing(self) -> Iterator[str]:
         if self.setup.opening and not self.setup.sampler:

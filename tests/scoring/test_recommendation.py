@@ -57,7 +57,7 @@ def test_the_best_safe_entry_that_the_trainer_can_run(advise, setup, algorithm, 
 
 def test_each_entry_that_scores_higher_is_named_with_why_it_was_passed_over(advise):
     evidence = told(advise(trainer="verl"), "evidence")
-    assert "dppo-tv scores higher, but it held in only 0 of 3 seeds on quantized." in evidence
+    assert "dppo-tv scores higher, but it held in 0 of 3 seeds on quantized." in evidence
     assert "gspo scores higher, but it has not run quantized and reuse." in evidence
     assert "score-centering scores higher, but verl cannot run it" in evidence
 
@@ -97,7 +97,7 @@ def test_several_stresses_go_by_mixed_where_a_safe_entry_held_there():
     advise = advisor([*runs, *entry("mis", (0.9, 0.9, 0), ["mixed"]), *entry("icepop", (1, 0, 0), ["mixed"])])
     result = advise(sampler="fp8", lag=2)
     assert (result["algorithm"], result["judged_on"]) == ("mis", ["mixed"])
-    assert "gspo scores higher, but it held in only 0 of 3 seeds on routing" in told(result, "evidence")
+    assert "gspo scores higher, but it held in 0 of 3 seeds on routing" in told(result, "evidence")
     assert advise(sampler="fp8")["algorithm"] == "tis"
 
 
@@ -152,7 +152,7 @@ def test_no_change_is_offered_where_grpo_is_not_beaten():
 
 def test_a_best_entry_that_fell_is_not_offered_as_a_cure():
     sentence = advisor(entry("tis", FALLS[:2], ["routing"]))()["sentence"]
-    assert "no entry holds every condition. tis comes nearest, but it held in only 0 of 2 seeds" in sentence
+    assert "no entry holds every condition. tis comes nearest, but it held in 0 of 2 seeds" in sentence
 
 
 @pytest.mark.parametrize(
