@@ -127,7 +127,7 @@ class Recommendation(Choice):
     def weaknesses(self) -> Iterator[str]:
         ran = {track: self.runs(self.algorithm, track) for track in (*self.results.conditions, MIXED)}
         if lost := [f"{_held(runs)} on {track}" for track, runs in ran.items() if runs.held < len(runs)]:
-            yield f"It held in only {listed(lost)}."
+            yield f"It held in {listed(lost)}."
         if (sampling := fmean(self.entries[self.algorithm].values("sampling") or [1])) > 1 + CLOSE:
             yield f"It sampled {sampling:.1f} times as many tokens as its rivals."
         if self.ranked[self.algorithm].developed_on:

@@ -76,7 +76,7 @@ def test_of_entries_that_do_as_well_the_one_that_held_most_often_is_named(advise
 
 def test_a_lost_seed_is_a_weakness():
     result = advisor([*entry("tis", GOOD, ["routing"]), *entry("tis", (0.8, 0.8, 0))])(trainer="verl")
-    assert "held in only 2 of 3 seeds on quantized" in told(result, "weaknesses")
+    assert "held in 2 of 3 seeds on quantized" in told(result, "weaknesses")
     assert (result["native"], result["thresholds"]["is_high"]) == (True, 2)
 
 
