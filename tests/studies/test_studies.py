@@ -37,7 +37,7 @@ def test_sharpness_counts_ties(board):
     [
         ({"a": 2}, "1 of the suite's 2 entries have yet to run every condition."),
         ({"a": 3, "b": 2}, "1 of the best 2 have yet to run all 3 seeds."),
-        ({"a": 3, "b": 3}, "against a target of 70%."),
+        ({"a": 3, "b": 3}, "on seeds 1, 2 alone."),
     ],
 )
 def test_sharpness_says_what_the_board_still_lacks(board, tmp_path, monkeypatch, seeds, ending):
@@ -47,6 +47,16 @@ def test_sharpness_says_what_the_board_still_lacks(board, tmp_path, monkeypatch,
     )
     setting = board(*(entry(name, [0.9] * count) for name, count in seeds.items()))
     assert sharpness.STUDY.finding(replace(setting, source=str(tmp_path / "two.toml")), []).conclusion.endswith(ending)
+
+
+def test_sharpness_sets_the_seeds_that_chose_the_leaders_beside_their_further_ones(board):
+    lucky, steady, other = entry("lucky", [0.9] * 5 + [0.41] * 10), entry("steady", [0.9] * 15), entry("c", [0.8] * 5)
+    setting = board(lucky, steady, other)
+    held = setting.published.overall["steady"].estimate().value
+    found = sharpness.STUDY.finding(setting, [])
+    whole, nothing = (f"{score:.2f} [{score:.2f}, {score:.2f}]" for score in (held, 0))
+    assert found.tables[1].rows == [["steady", whole, whole], ["lucky", whole, nothing]]
+    assert f"{held:.2f} on seeds 1 to 5, which chose them, and of {held / 2:.2f} on seeds 6 to 15" in found.conclusion
 
 
 def test_the_twin_is_the_long_one_and_replays_share_is_the_difference_in_growth(tmp_path):
