@@ -77,6 +77,14 @@ def test_every_run_is_drawn_by_itself():
     assert [line.get_xdata()[line.get_ydata() == 0][0] for line in lines] == [320, 640]
 
 
+@pytest.mark.parametrize(("tis_seeds", "lines"), [((1, 2, 3, 4), 4), ((3, 4, 5), 5)])
+def test_a_conditions_picture_draws_the_seeds_that_both_entries_ran(tmp_path, monkeypatch, tis_seeds, lines):
+    figures = []
+    monkeypatch.setattr(plots, "save_png", lambda figure, _: figures.append(figure))
+    write([made_up("grpo", 1), made_up("grpo", 2), *(made_up("tis", seed) for seed in tis_seeds)], tmp_path)
+    assert sum(len(line.get_xdata()) > 0 for line in figures[0].axes[0].lines) == lines
+
+
 def test_each_tracks_page_says_who_leads(site):
     assert "dapo scores best of 4 entries, and tis cannot be told from it" in words(site / "pages/track-quantized.html")
     assert "gspo scores best of 4 entries, clear of every other" in words(site / "pages/track-async.html")

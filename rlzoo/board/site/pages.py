@@ -7,6 +7,7 @@ from rlzoo.board.figures.featured import featured
 from rlzoo.board.results import Results
 from rlzoo.board.site.content import picture_name
 from rlzoo.board.site.texts import PAGES, RecipesOf, site_texts
+from rlzoo.board.table import Table
 from rlzoo.board.templates import MARK, require_ours
 from rlzoo.files.writing import make_folder, write_text
 
@@ -25,6 +26,12 @@ def _left_over(folder: Path, names: Iterable[str]) -> list[str]:
     ]
 
 
+def _on_common_seeds(runs: Table, labels: Iterable[str]) -> Table:
+    """A leader's further seeds would hide the other's lines. Entries with no seed in common keep all of theirs."""
+    common = set(runs.seeds).intersection(*(runs.by_algorithm[label].seeds for label in labels))
+    return Table(row for row in runs if row.seed in common) if common else runs
+
+
 def write_site(results: Results, folder: Path, recipes_of: RecipesOf) -> None:
     from rlzoo.board.figures.plots import run_curves, save_png  # matplotlib is slow to load, and --check needs none
 
@@ -38,7 +45,8 @@ def write_site(results: Results, folder: Path, recipes_of: RecipesOf) -> None:
     for name in _left_over(folder, texts):
         (folder / name).unlink()
     for name, runs in pictures.items():
-        save_png(run_curves(runs, featured(runs, 2)), folder / name)
+        pair = featured(runs, 2)
+        save_png(run_curves(_on_common_seeds(runs, pair), pair), folder / name)
 
 
 def stale_pages(results: Results, folder: Path, recipes_of: RecipesOf) -> list[str]:
