@@ -216,6 +216,13 @@ def test_a_curve_is_the_mean_and_a_stopped_seed_keeps_its_last_value():
     )
 
 
+def test_one_seed_that_blew_up_does_not_stand_for_the_rest_on_a_log_axis():
+    seeds = [made_up("gspo", mismatch=steady(level), entropy=steady(level)).history() for level in (0.01, 0.01, 10)]
+    mismatch, entropy = plots.curves({"gspo": seeds}, "", ("mismatch", "entropy")).axes
+    np.testing.assert_allclose(mismatch.lines[0].get_ydata(), 0.1)
+    np.testing.assert_allclose(entropy.lines[0].get_ydata(), 3.34)
+
+
 def test_an_exact_samplers_rounding_noise_stays_off_the_log_axis():
     entries = {
         name: [made_up("a", mismatch=steady(level)).history()] for name, level in (("exact", 1e-7), ("int3", 0.5))

@@ -28,8 +28,11 @@ def stretches(series: Sequence[Series], most: int) -> list[Floats]:
     return np.array_split(steps, min(most, len(steps))) if len(steps) else []
 
 
-def mean_curve(seeds: Sequence[Series], parts: Sequence[Floats]) -> Curve | None:
-    """A seed that stopped early keeps its last value, so that the mean does not jump to the survivors'."""
+def mean_curve(seeds: Sequence[Series], parts: Sequence[Floats], geometric: bool = False) -> Curve | None:
+    """A seed that stopped early keeps its last value, so that the mean does not jump to the survivors'.
+
+    A log axis needs the geometric mean. In the plain one, a single seed that blew up would stand for all of them.
+    """
     ends, known = np.array([part[-1] for part in parts]), []
     for series in filter(len, seeds):
         part = np.searchsorted(ends, series.steps)
@@ -41,4 +44,5 @@ def mean_curve(seeds: Sequence[Series], parts: Sequence[Floats]) -> Curve | None
     reached = np.arange(1 + max(filled[-1] for filled, _ in known))
     values = np.array([np.interp(reached, filled, means) for filled, means in known])
     steps = np.array([(part[0] + part[-1]) / 2 for part in parts[: len(reached)]])
-    return Curve(steps, values.mean(0), values.min(0), values.max(0))
+    mean = (values.clip(min=0) ** (1 / len(values))).prod(0) if geometric else values.mean(0)
+    return Curve(steps, mean, values.min(0), values.max(0))

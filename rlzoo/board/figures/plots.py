@@ -25,6 +25,7 @@ _TITLES = {
     "accuracy": "held-out accuracy",
 }
 _GAPS = ("mismatch", "k3_kl")
+_ON_LOG_AXES = (*_GAPS, "rho_max")
 _POINTS, _SPIKY_POINTS, _RUN_POINTS = 40, 10, 60
 # Okabe and Ito's colours, which the colour-blind can tell apart, without their yellow.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999", "#8c510a")
@@ -79,7 +80,7 @@ def curves_by_track(tracks: Mapping[str, Mapping[str, Sequence[History]]], signa
             absent = "none to speak of" if signal in _GAPS else "not measured"
             panel.text(0.5, 0.5, absent, ha="center", color="0.4", transform=panel.transAxes)
             panel.set(xticks=[], yticks=[], xlabel="")
-        elif signal in (*_GAPS, "rho_max"):
+        elif signal in _ON_LOG_AXES:
             log_scale(panel)
     figure.legend(
         [axes[0].plot([], [], **style)[0] for style in styles.values()],
@@ -93,7 +94,8 @@ def curves_by_track(tracks: Mapping[str, Mapping[str, Sequence[History]]], signa
 
 def _draw_band(panel: Axes, signal: str, seeds: Sequence[Series], style: Mapping[str, Any]) -> None:
     # One rare token can lift a step's mismatch tenfold, so each of its points is a mean over more steps.
-    curve = mean_curve(seeds, stretches(seeds, _SPIKY_POINTS if signal in ("mismatch", "rho_max") else _POINTS))
+    parts = stretches(seeds, _SPIKY_POINTS if signal in ("mismatch", "rho_max") else _POINTS)
+    curve = mean_curve(seeds, parts, geometric=signal in _ON_LOG_AXES)
     if curve and not (signal in _GAPS and curve.is_negligible):
         panel.plot(curve.steps, curve.mean, linewidth=1.5, marker="o" * (len(curve.steps) == 1), **style)
         panel.fill_between(curve.steps, curve.low, curve.high, color=style["color"], alpha=0.12, linewidth=0)

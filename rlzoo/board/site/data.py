@@ -45,7 +45,7 @@ def _curves(track: str, runs: Table, labels: Sequence[str]) -> dict[str, Any]:
     parts = {signal: stretches([each[signal] for each in runs.histories], most) for signal, most in _POINTS.items()}
 
     def curve(own: Table, signal: str) -> list[list[float]] | None:
-        found = mean_curve([history[signal] for history in own.histories], parts[signal])
+        found = mean_curve([history[signal] for history in own.histories], parts[signal], geometric=signal == "k3_kl")
         if found is None or (signal == "k3_kl" and found.is_negligible):
             return None
         lines = (found.mean, found.low, found.high) if len(own) > 1 else (found.mean,)
