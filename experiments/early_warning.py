@@ -118,7 +118,7 @@ def _conclude(setting: Setting, runs: list[StoredRun]) -> dict[str, Any]:
         "fell and recovered, or did not hold. The target is judged on the board, whose runs keep one mean for each 20 "
         "updates, so a warning that is ahead by less than that may count as late. A lead is in its run's own steps, "
         "which on reuse hold eight times the updates. We added the runs of the paper's claims, which keep every step, "
-        "later, and had by then looked at 27 of them. The rule is the same.",
+        "later. We had by then looked at 27 of those on engine, and at none on routing. The rule is the same.",
         "conclusion": f"On the board, the warning {whole}. The target is to catch {CAUGHT:.0%}, with false alarms in "
         f"at most {FALSE_ALARMS:.0%}. {live}",
         "met": caught.count / caught.total >= CAUGHT and false_alarms.count / false_alarms.total <= FALSE_ALARMS,

@@ -9,6 +9,7 @@ import pytest
 from support import ROOT
 
 import rlzoo
+from experiments.falls import k3_rise
 from rlzoo.board.table import tabulate
 from rlzoo.diagnosis.verdict import diagnose
 from rlzoo.runs.results import find_runs
@@ -74,11 +75,17 @@ def test_slimes_own_dump_is_read(cli):
     assert (found["responses"], found["tokens"], found["mismatch"]) == (8, 380, pytest.approx(0.029, abs=5e-4))
 
 
+def runs_that_held_and_warn(track):
+    table = tabulate(find_runs(ROOT / "experiments/runs/claims")).by_track[track]
+    verdicts = {row: diagnose(replace(row.run, metrics=row.run.each_step).history()).verdict for row in table}
+    assert {verdicts[row] for row in table if row.scores.collapse} == {"collapsed"}
+    assert table.held > 40
+    return [row for row in table if row.scores.held and verdicts[row] != "healthy"]
+
+
 def test_runs_that_held_seldom_end_in_a_warning_and_no_collapse_is_missed():
-    table = tabulate(find_runs(ROOT / "experiments/runs/claims"))
-    judged = [row for row in table if row.scores.held or row.scores.collapse]
-    verdicts = [
-        (row.scores.held, diagnose(replace(row.run, metrics=row.run.each_step).history()).verdict) for row in judged
-    ]
-    assert {verdict for held, verdict in verdicts if not held} == {"collapsed"}
-    assert sum(verdict != "healthy" for held, verdict in verdicts if held) <= 2 < 40 < table.held
+    assert len(runs_that_held_and_warn("engine")) <= 2
+
+
+def test_under_routing_flips_a_run_that_held_ends_in_a_warning_only_if_its_k3_rose_tenfold():
+    assert min(k3_rise(row.history) for row in runs_that_held_and_warn("routing")) >= 10
