@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rlzoo.board.cells import listed
-from rlzoo.board.choice import MIXED, Choice, Recipes
+from rlzoo.board.choice import MIXED, MOST_OF_THE_GAIN, Choice, Recipes
 from rlzoo.board.corroboration import agreement_on, found_at_scale
 from rlzoo.board.folder import published_folder
 from rlzoo.board.headlines import CLOSE, score_of
@@ -99,13 +99,16 @@ class Recommendation(Choice):
         if not self.beats_grpo:
             return None
         if not (name := self.smallest_change):
-            told = f"No change to GRPO that we have run is as safe as {self.best} and gets most of its gain."
+            told = f"No change to GRPO that we have run both beats it and is as safe as {self.best}."
             return {"algorithm": None, "changes": [], "sentence": told}
         changes, runs = self.recipes["entries"][name]["changes_to_grpo"], self.every_run(name)
         rivals = [f"{self.score(self.best):.2f} for {self.best}"] * (name != self.best)
         against = listed([*rivals, f"{self.score('grpo'):.2f} for GRPO"])
+        aim = "To get most of the gain with the smallest change to GRPO"
+        if (share := self.share_of_the_gain(name)) < MOST_OF_THE_GAIN:
+            aim = f"No safe change to GRPO that we have run gets more than {share:.0%} of the gain. To get that"
         told = (
-            f"To get most of the gain with the smallest change to GRPO, {listed(changes)}. That scores "
+            f"{aim}, {listed(changes)}. That scores "
             f"{self.score(name):.2f} here, against {against}, and held in {runs.held} of its {len(runs)} runs."
         )
         more = " Pass --keep-grpo for its evidence and settings." * (name != self.algorithm)

@@ -104,12 +104,14 @@ class Choice:
         has_run = all(self.runs("grpo", condition) for condition in self.conditions)
         return has_run and not self.doubts(self.best) and self.score(self.best) > self.score("grpo")
 
+    def share_of_the_gain(self, name: str) -> float:
+        return (self.score(name) - self.score("grpo")) / (self.score(self.best) - self.score("grpo"))
+
     @cached_property
     def smallest_change(self) -> str | None:
-        """Of the entries that are GRPO with some changes, are as safe as the best, and get most of its gain."""
+        """GRPO with the fewest changes that is as safe as the best and gets most of its gain, or else the nearest."""
         if not self.beats_grpo:
             return None
-        enough = self.score("grpo") + MOST_OF_THE_GAIN * (self.score(self.best) - self.score("grpo"))
         known = self.recipes["entries"]
 
         def effort(name: str) -> tuple[int, bool, float]:
@@ -117,4 +119,6 @@ class Choice:
             return len(known[name]["changes_to_grpo"]), not native, -self._share_held(name)
 
         safe = (n for n in self.candidates if known[n]["changes_to_grpo"] and self.risk(n) == self.risk(self.best))
-        return min((name for name in safe if self.score(name) >= enough), key=effort, default=None)
+        gains = {name: share for name in safe if (share := self.share_of_the_gain(name)) > 0}
+        enough = min(MOST_OF_THE_GAIN, max(gains.values(), default=0))
+        return min((name for name in gains if gains[name] >= enough), key=effort, default=None)

@@ -33,7 +33,7 @@ class Options(CommonOptions):
     moe: bool = False
     """Your model is a mixture of experts, so the lines to paste turn on routing replay too."""
     keep_grpo: bool = False
-    """Name the smallest change to plain GRPO that gets most of the gain, in place of the best algorithm."""
+    """In place of the best algorithm, name the smallest change to GRPO that gets most of the gain, or comes nearest."""
     column: tuple[str, ...] = ()
     """Keys of the log that rlzoo does not know, as for diagnose."""
 

@@ -131,6 +131,22 @@ def test_the_smallest_change_to_grpo_is_safe_and_gets_most_of_the_gain(ends, set
     assert ["--keep-grpo" in each["smallest_change"]["sentence"] for each in (usual, kept)] == [bool(smallest), False]
 
 
+def test_where_no_change_gets_most_of_the_gain_the_nearest_is_named_with_its_share():
+    advise = changes_to_grpo(both=(0.75, 0.9), tis=(0.72, 0.9), icepop=(0.95, 0))
+    kept = advise(keep_grpo=True)
+    sentence = kept["smallest_change"]["sentence"]
+    assert kept["algorithm"] == "geo-mis+tis"
+    assert "scores 0.49 here, against 0.98 for minirl and 0.14 for GRPO" in sentence
+    assert (
+        f"more than {(0.49 - 0.14) / (0.98 - 0.14):.0%} of the gain. To get that, add geo-mis and add tis" in sentence
+    )
+
+
+def test_a_change_that_does_not_beat_grpo_is_not_offered():
+    kept = advisor([*entry("grpo", GOOD), *entry("minirl", (0.99,) * 3), *entry("tis", (0.75,) * 3)])(keep_grpo=True)
+    assert (kept["algorithm"], kept["smallest_change"]["algorithm"]) == ("minirl", None)
+
+
 def test_a_setting_counts_as_a_change_and_is_named():
     result = changes_to_grpo(wide=(0.95, 0.9))(trainer="trl", keep_grpo=True)
     assert "add tis and set eps_high=0.28. That scores" in result["smallest_change"]["sentence"]
